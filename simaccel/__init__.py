@@ -1,0 +1,1 @@
+"""A simulator of neural-network accelerators: cycle counts backed by checked tensors."""

@@ -1,0 +1,1 @@
+"""Commands, their dependencies, the walker that unrolls them, the verifier, and trace files."""
