@@ -1,0 +1,87 @@
+"""Writing files so that a crash, Ctrl-C or a full disk never leaves half of one in place of a good one."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from simaccel.errors import SimaccelError
+
+StrPath = str | os.PathLike[str]
+
+
+def require_writable(path: StrPath) -> None:
+    """Refuse now a path that `atomic_write` would refuse after the long work."""
+    if not _is_stream(path):
+        with _draft(path, "wb"):
+            pass
+
+
+@contextlib.contextmanager
+def atomic_write(path: StrPath, mode: str = "w") -> Iterator[IO[Any]]:
+    """A file, in UTF-8 or with mode "wb" binary, that takes the place of `path` only if the block ends well."""
+    if _is_stream(path):
+        with _refusing(path), _open(path, mode) as file:
+            yield file
+        return
+    with _draft(path, mode) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+        target = os.path.realpath(path)
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(file.name, os.stat(target).st_mode)
+        os.replace(file.name, target)
+
+
+def write_csv(path: StrPath, rows: Sequence[Mapping[str, Any]]) -> None:
+    """A column for each key of any row. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    with atomic_write(path) as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_as_text, columns))
+        writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
+
+
+def _as_text(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def _is_stream(path: StrPath) -> bool:
+    """Pipes and devices, such as /dev/stdout, are written to and never replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _open(path: StrPath, mode: str) -> IO[Any]:
+    return open(path, mode) if "b" in mode else open(path, mode, encoding="utf-8", errors="replace", newline="")
+
+
+@contextlib.contextmanager
+def _refusing(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise SimaccelError(f"cannot write {os.fspath(path)!r}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def _draft(path: StrPath, mode: str) -> Iterator[IO[Any]]:
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".{target.name[:100]}.{os.urandom(4).hex()}.part"
+    with _refusing(path):
+        if target.exists():
+            target.open("ab").close()  # a rename would replace a read-only file without complaint
+        try:
+            with _open(draft, mode.replace("w", "x")) as file:
+                yield file
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                draft.unlink()
