@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -49,7 +50,7 @@ def write_csv(path: StrPath, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _as_text(cell: Any) -> Any:
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    is_formula = isinstance(cell, str) and re.match(r"\s*[=+@-](?![\d.]*$)", cell)
     return f"'{cell}" if is_formula else cell
 
 

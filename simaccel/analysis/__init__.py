@@ -1,0 +1,1 @@
+"""Results, energy and area, and how they are shown."""

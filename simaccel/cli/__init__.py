@@ -1,0 +1,73 @@
+"""The command line: a module for each subcommand, holding a function of the same name."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import importlib.util
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from simaccel import SimaccelError, __version__
+
+_SUBCOMMANDS = ("run", "compare", "explain", "inspect", "lower", "llm", "sweep", "search", "calibrate", "list")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"simaccel {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Simulate a neural network on an accelerator: cycle counts backed by checked tensors."""
+
+
+def _application(first_argument: str) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    app.callback()(_root)
+    for name in [first_argument] if first_argument in _SUBCOMMANDS else _SUBCOMMANDS:
+        if importlib.util.find_spec(f"simaccel.cli.{name}"):  # TEMPORARY
+            module = importlib.import_module(f"simaccel.cli.{name}")
+            app.command(name)(getattr(module, name, None) or getattr(module, f"{name}_"))
+    return app
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run one command line, and give its exit status."""
+    try:
+        _application(arguments[0] if arguments else "")(list(arguments), prog_name="simaccel")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except SimaccelError as error:
+        print(f"simaccel: {error}", file=sys.stderr)
+        return error.exit_status
+    except MemoryError:
+        print("simaccel: this run needs more memory than the host has", file=sys.stderr)
+        return SimaccelError.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+def main() -> None:
+    gc.set_threshold(200_000)  # imports and compilation make many objects and next to no garbage
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or idle BLAS threads spin through a short run
+    status = invoke(sys.argv[1:])
+    gc.freeze()  # spares a last collection at exit
+    sys.exit(status)

@@ -1,0 +1,75 @@
+"""The options that subcommands share, so that each means the same everywhere, and what reads them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from simaccel.errors import SimaccelError
+from simaccel.files import require_writable
+
+if TYPE_CHECKING:
+    from simaccel.hardware import Hardware
+
+WORKLOAD_HELP = "An .onnx file, a built-in name, gemm:m=8,n=8,k=8, conv:..., net.py:build, a layer .csv or a trace .yaml."
+
+Workload = Annotated[str, Argument(metavar="WORKLOAD", help=WORKLOAD_HELP)]
+Config = Annotated[str, Option("--config", "-c", metavar="CONFIG", help="A preset's name, or a hardware file.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the config.")]
+Dim = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="Bind a symbolic dimension.")]
+Precision = Annotated[
+    str | None, Option("--precision", metavar="SPEC", help="One type, or by role: weights=int4,activations=bf16.")
+]
+Exact = Annotated[bool, Option("--exact", help="Time every command: extrapolate nothing.")]
+Check = Annotated[bool, Option("--check", help="Verify the program, and hold its values against a reference.")]
+Input = Annotated[list[str] | None, Option("--input", metavar="NAME=FILE.npy", help="Give an input's values.")]
+Seed = Annotated[int, Option("--seed", metavar="N", min=0, help="Seeds built-in weights, and inputs not given.")]
+Mapping = Annotated[Path | None, Option("--mapping", metavar="FILE", help="Pin tilings, or switch fusions off.")]
+Plugin = Annotated[list[Path] | None, Option("--plugin", metavar="FILE.py", help="Load operators or units.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
+Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the table as CSV.")]
+Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Write a report that works offline.")]
+AllLayers = Annotated[bool, Option("--all-layers", help="Print every layer of a long table.")]
+
+
+def pairs(option: str, items: Iterable[str] | None) -> dict[str, str]:
+    """`KEY=VALUE` arguments by key. Of two with one key, the later holds."""
+    found: dict[str, str] = {}
+    for item in items or ():
+        key, _, value = (part.strip() for part in item.partition("="))
+        if not key or not value:
+            raise SimaccelError(f"{option} takes a name, '=' and a value, not {item!r}")
+        found.pop(key, None)
+        found[key] = value
+    return found
+
+
+def dimensions(dim: list[str] | None) -> dict[str, int]:
+    found = pairs("--dim", dim)
+    for name, value in found.items():
+        if not value.isdecimal() or len(value) > 18:
+            raise SimaccelError(f"--dim {name} must be a whole number, not {value!r}")
+    return {name: int(value) for name, value in found.items()}
+
+
+def hardware(config: str, settings: list[str] | None = None, plugins: list[Path] | None = None) -> Hardware:
+    """The config with `--set` applied. Plugins load first, since they may add keys."""
+    from simaccel.hardware import load_config
+    from simaccel.plugins import load_plugins
+
+    load_plugins(plugins or [])
+    return load_config(config, overrides=pairs("--set", settings))
+
+
+def require_outputs(*paths: Path | None, keep: Iterable[str | Path | None] = ()) -> None:
+    """Refuse, before the long work, outputs that cannot be written or would replace each other or a file in `keep`."""
+    taken = {os.path.realpath(path) for path in keep if path and os.path.isfile(path)}
+    for path in filter(None, paths):
+        if os.path.realpath(path) in taken:
+            raise SimaccelError(f"cannot write {str(path)!r}: this command reads or writes that file already")
+        taken.add(os.path.realpath(path))
+        require_writable(path)

@@ -1,0 +1,1 @@
+"""Many runs: comparisons, explanations, sweeps, searches and calibration."""
