@@ -1,0 +1,39 @@
+"""The ONNX front end. The onnx library is imported only when a model is read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from simaccel.frontends.onnx.registry import OnnxNode, Subgraph, bindings, integers, is_static, known, onnx_operator
+from simaccel.graph import Graph, Tensor
+
+__all__ = [
+    "OnnxGraph",
+    "OnnxNode",
+    "Subgraph",
+    "bindings",
+    "integers",
+    "is_static",
+    "known",
+    "load_onnx",
+    "onnx_operator",
+]
+
+
+class OnnxGraph(Graph):
+    """A graph that knows the model it came from, so that onnxruntime can check it."""
+
+    def __init__(self, name: str, model: Any, folder: Path | None) -> None:
+        super().__init__(name)
+        self.model = model  # without its external data
+        self.folder = folder  # where that data is
+        self.values: dict[str, Tensor] = {}  # by their names in the model's main graph
+
+
+def load_onnx(source: Any, dims: Mapping[str, int] | None = None, inputs: Mapping[str, Any] | None = None) -> OnnxGraph:
+    """Import a file or a ModelProto. `inputs` give sizes to symbolic dimensions, and values to what decides a shape."""
+    from simaccel.frontends.onnx.model import import_model
+
+    return import_model(source, dims or {}, inputs or {})

@@ -1,0 +1,150 @@
+"""From an ONNX file to a graph: its inputs and their sizes, its nodes, and one refusal that lists every obstacle."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from simaccel.dtypes import DType
+from simaccel.errors import SimaccelError, UnsupportedError, WorkloadError
+from simaccel.frontends.onnx import OnnxGraph
+from simaccel.frontends.onnx.constants import Storage
+from simaccel.frontends.onnx.functions import opsets_of
+from simaccel.frontends.onnx.importer import Importer, Problem, Scope, lookup
+from simaccel.frontends.onnx.registry import given_values, specialised_inputs
+from simaccel.frontends.onnx.types import onnx_dtype
+from simaccel.graph.primitives import expect
+
+_NAMES_SHOWN = 5  # of the nodes that share one problem
+
+
+def import_model(source: Any, dims: Mapping[str, int], inputs: Mapping[str, Any]) -> OnnxGraph:
+    path = None if isinstance(source, onnx.ModelProto) else Path(source)
+    try:
+        return _import(source if path is None else _read(path), path, dims, inputs)
+    except WorkloadError as error:
+        raise type(error)(f"{path or 'the ONNX model'}: {error}") from error.__cause__
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(path.read_bytes())
+    except OSError as error:
+        raise WorkloadError(f"cannot read it: {error.strerror}") from None
+    except DecodeError:
+        raise WorkloadError("this is not an ONNX file, or it is cut short") from None
+
+
+def _import(model: onnx.ModelProto, path: Path | None, dims: Mapping[str, int], inputs: Mapping[str, Any]) -> OnnxGraph:
+    expect(model.graph.output, "the model has no outputs")
+    scope = Scope(opsets_of(model))
+    expect(scope.opsets, "the model does not say which opset it uses")
+    if scope.opsets.get("", 0) > onnx.defs.onnx_opset_version():
+        raise UnsupportedError(f"opset {scope.opsets['']} is newer than the installed onnx package knows")
+    graph = OnnxGraph(path.stem if path else model.graph.name or "model", model, path and path.parent)
+    arrays = {name: np.asarray(value) for name, value in inputs.items()}
+    problems = _declare_inputs(graph, dims, arrays)
+    scope.values.update(graph.inputs)
+    given = {tensor: arrays[name] for name, tensor in graph.inputs.items() if name in arrays}
+    given_values.set({tensor: _typed(array, tensor.dtype) for tensor, array in given.items()})
+    specialised_inputs.set(specialised := set())
+    importer = Importer(model, Storage(path))
+    try:
+        importer.initialise(model.graph, scope)
+        problems += importer.main_graph(model.graph, scope, {problem.node for problem in problems})
+    finally:
+        given_values.set({})
+    if problems:
+        raise _refusal(problems)
+    for info in model.graph.output:
+        if info.name not in graph.outputs:
+            graph.output(info.name, lookup(scope, info.name))
+    for name, tensor in scope.values.items():
+        if tensor is not None:
+            graph.values[name], tensor.name = tensor, tensor.name or name
+    graph.notes += [f"the program is specialised to the value of input {name!r}" for name in sorted(specialised)]
+    return graph
+
+
+def _typed(array: np.ndarray, dtype: DType) -> np.ndarray:
+    try:
+        return array.astype(dtype.numpy, copy=False)
+    except (TypeError, ValueError):
+        raise WorkloadError(f"an input of type {dtype} cannot take an array of {array.dtype}") from None
+
+
+def _declare_inputs(graph: OnnxGraph, dims: Mapping[str, int], arrays: Mapping[str, np.ndarray]) -> list[Problem]:
+    """An input with an initializer is a constant unless it is given."""
+    stored = {proto.name for proto in graph.model.graph.initializer}
+    infos = [info for info in graph.model.graph.input if info.name in arrays or info.name not in stored]
+    names = [info.name for info in infos]
+    for name in arrays:
+        expect(name in names, f"there is no input {name!r}; the inputs are {', '.join(names) or 'none'}")
+    problems, dtypes = [], {}
+    for info in infos:
+        try:
+            if not info.type.HasField("tensor_type"):
+                raise UnsupportedError("only tensors are supported, not sequences, maps or optionals")
+            dtypes[info.name] = onnx_dtype(info.type.tensor_type.elem_type)
+        except UnsupportedError as error:
+            problems.append(Problem(info.name, "input", error))
+    declared = {info.name: _declared_shape(info, arrays.get(info.name)) for info in infos if info.name in dtypes}
+    sizes = _bind_dimensions(declared, dims, arrays, graph.notes)
+    for name, shape in declared.items():
+        graph.input(name, [sizes[extent] if isinstance(extent, str) else extent for extent in shape], dtypes[name])
+    return problems
+
+
+def _declared_shape(info: onnx.ValueInfoProto, array: np.ndarray | None) -> list[int | str]:
+    """A dimension with neither size nor name is called after its place, as in `x.0`."""
+    if not info.type.tensor_type.HasField("shape"):
+        if array is None:
+            raise WorkloadError(f"input {info.name!r} has no shape, so give it: --input {info.name}=FILE.npy")
+        return list(array.shape)
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or f"{info.name}.{axis}"
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim)
+    ]
+
+
+def _bind_dimensions(
+    shapes: Mapping[str, list[int | str]], dims: Mapping[str, int], arrays: Mapping[str, np.ndarray], notes: list[str]
+) -> dict[str, int]:
+    symbols = dict.fromkeys(extent for shape in shapes.values() for extent in shape if isinstance(extent, str))
+    for symbol, size in dims.items():
+        expect(
+            symbol in symbols, f"there is no dimension {symbol!r}; the symbolic ones are {', '.join(symbols) or 'none'}"
+        )
+        expect(isinstance(size, int | np.integer) and size >= 0, f"dimension {symbol!r} cannot be {size!r}")
+    sizes = dict(dims)
+    for name in filter(arrays.__contains__, shapes):
+        shape, actual = shapes[name], arrays[name].shape
+        wanted = [sizes.setdefault(e, size) if isinstance(e, str) else e for e, size in zip(shape, actual)]
+        shown = ", ".join(f"{extent}={sizes[extent]}" if extent in sizes else str(extent) for extent in shape)  # type: ignore[index]
+        expect(len(shape) == len(actual) and tuple(wanted) == actual, f"input {name!r} is {actual}, not ({shown})")
+    inner = {extent for shape in shapes.values() for extent in shape[len(shape) > 1 :]}
+    unbound = [symbol for symbol in symbols if symbol not in sizes]
+    missing = [symbol for symbol in unbound if symbol in inner]
+    expect(not missing, f"give a size to each symbolic dimension: {' '.join(f'--dim {name}=N' for name in missing)}")
+    notes += [f"the batch dimension {symbol!r} was taken as 1; set it with --dim {symbol}=N" for symbol in unbound]
+    return sizes | dict.fromkeys(unbound, 1)
+
+
+def _refusal(problems: list[Problem]) -> SimaccelError:
+    nodes = defaultdict(list)
+    for problem in problems:
+        nodes[problem.op_type, str(problem.error)].append(repr(problem.node))
+    lines = [f"{len(problems)} part{'s' * (len(problems) > 1)} of it cannot run"]
+    for (op_type, reason), names in nodes.items():
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        lines.append(f"  {op_type} {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}")
+    unsupported = any(isinstance(problem.error, UnsupportedError) for problem in problems)
+    refusal = (UnsupportedError if unsupported else WorkloadError)("\n".join(lines))
+    refusal.__cause__ = problems[0].error.__cause__
+    return refusal

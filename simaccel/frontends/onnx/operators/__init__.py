@@ -1,0 +1,1 @@
+"""Bindings of ONNX operators, a module for each family. The registry finds them all."""

@@ -1,0 +1,109 @@
+"""The table from ONNX operators to functions over tensors, and what those functions may ask of the importer."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from simaccel.errors import WorkloadError
+from simaccel.graph import Tensor, evaluate, topological
+from simaccel.graph.primitives import Input
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class OnnxNode:
+    """What a binding gets if it has a parameter named `node`."""
+
+    name: str
+    op_type: str
+    opset: int
+    outputs: tuple[str, ...]  # an empty name stands for an output that is not wanted
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Calling it on tensors imports its nodes, in the scope of its own node, and gives a list."""
+
+    proto: Any
+    build: Callable[..., list[Tensor]]
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        return self.build(*inputs)
+
+
+@dataclass(frozen=True)
+class Binding:
+    function: Callable[..., Any]
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+
+_BINDINGS: dict[tuple[str, str], Binding] = {}
+given_values: ContextVar[Mapping[Tensor, np.ndarray]] = ContextVar("given_values")
+specialised_inputs: ContextVar[set[str]] = ContextVar("specialised_inputs")
+
+
+def onnx_operator(*op_types: str, domain: str = "") -> Callable[[_F], _F]:
+    """Bind a function to ONNX operators. It returns a tensor, or a sequence with one for each output.
+
+    Inputs come by position, with None for one that is skipped. Attributes come by keyword: numbers, str, lists,
+    constant tensors and `Subgraph`s. A node with an attribute that the function does not name is refused.
+    """
+
+    def register(function: _F) -> _F:
+        _BINDINGS.update({(domain, op_type): Binding(function) for op_type in op_types})
+        return function
+
+    return register
+
+
+@functools.cache
+def bindings() -> Mapping[tuple[str, str], Binding]:
+    """Every binding by (domain, operator). Those of plugins take the place of ours."""
+    plugged_in = dict(_BINDINGS)
+    package = importlib.import_module(f"{__package__}.operators")
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    _BINDINGS.update(plugged_in)
+    return _BINDINGS
+
+
+def _inputs_behind(tensor: Tensor) -> dict[Tensor, str]:
+    sources = (node for node in topological([tensor]) if isinstance(node.primitive, Input))
+    return {node.outputs[0]: node.primitive.name for node in sources}  # type: ignore[attr-defined]
+
+
+def is_static(value: Any) -> bool:
+    """Whether a value follows from constants and shapes alone."""
+    return not isinstance(value, Tensor) or not _inputs_behind(value)
+
+
+def known(value: Any) -> np.ndarray:
+    """The value of a tensor (or attribute) at compile time. The program is specialised to the inputs behind it."""
+    if not isinstance(value, Tensor):
+        return np.asarray(value)
+    given, needed = given_values.get(), _inputs_behind(value)
+    for tensor, name in needed.items():
+        if tensor.name is None:
+            raise WorkloadError("a shape depends on the state of a loop, and shapes must be the same in every round")
+        if tensor not in given:
+            raise WorkloadError(f"the value of input {name!r} decides a shape, so give it: --input {name}=FILE.npy")
+    specialised_inputs.get().update(needed.values())
+    return evaluate([value], given)[0]
+
+
+def integers(value: Any) -> Any:
+    """`known`, as a flat tuple of ints. None stays None."""
+    return None if value is None else tuple(map(int, known(value).ravel()))
