@@ -18,3 +18,5 @@ MAX_ONNX_NODES = 1_000_000  # of a model, with its functions expanded
 MAX_ONNX_NESTING = 32  # of functions and subgraphs
 MAX_TRACE_BYTES = 256 * 2**20
 MAX_TRACE_EXPRESSION = 100_000  # characters
+MAX_SWEEP_POINTS = 100_000  # of a grid, or of a search's trials
+MAX_SHIPPED_BYTES = 2**32  # of the files that a sweep sends to its workers
