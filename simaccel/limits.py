@@ -20,5 +20,5 @@ MAX_TRACE_BYTES = 256 * 2**20
 MAX_TRACE_EXPRESSION = 100_000  # characters
 MAX_SWEEP_POINTS = 100_000  # of a grid, or of a search's trials
 MAX_SHIPPED_BYTES = 2**32  # of the files that a sweep sends to its workers
-MAX_LAYER_TABLE_BYTES = 16 * 2**20
+MAX_SCALESIM_BYTES = 16 * 2**20  # of a layer table or a .cfg
 MAX_LAYER_TABLE_ROWS = 100_000
