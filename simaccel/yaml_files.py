@@ -26,7 +26,9 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         mapping.line, mapping.lines = node.start_mark.line + 1, {}
         yield mapping
         for key_node, _ in node.value:
-            if key_node.tag != "tag:yaml.org,2002:merge" and isinstance(key := self.construct_object(key_node), Hashable):
+            if key_node.tag != "tag:yaml.org,2002:merge" and isinstance(
+                key := self.construct_object(key_node), Hashable
+            ):
                 if key in mapping.lines:
                     problem = f"the key {key!r} is repeated; keep this one or that on line {mapping.lines[key]}"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key_node.start_mark)

@@ -1,0 +1,192 @@
+"""Reads hardware files and presets, lays each over the one that it extends, and words what is wrong with them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from simaccel.errors import ConfigError
+from simaccel.hardware.memory import Dram, Interconnect
+from simaccel.hardware.quantities import hertz
+from simaccel.hardware.schema import Hardware
+from simaccel.hardware.section import BadKey, suggest
+from simaccel.hardware.units import Matrix, Vector
+from simaccel.limits import MAX_YAML_DEPTH
+from simaccel.yaml_files import parse_yaml, read_yaml
+
+Config = str | Path | Mapping[str, Any] | Hardware
+Key = tuple[str, ...]
+
+_PACKAGE = Path(__file__).parents[1]
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel or checkout
+_DEFAULT_KINDS = {(family.__name__.lower(),): family.default_kind for family in (Dram, Interconnect, Matrix, Vector)}
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def load_config(config: Config = "edge", overrides: Mapping[str, Any] | None = None) -> Hardware:
+    """The hardware of a preset, a YAML or SCALE-Sim file, a mapping laid out like a YAML file, or other hardware.
+
+    `overrides` maps dotted keys to values, which may be text as typed after `--set KEY=`. None deletes a key.
+    """
+    if isinstance(config, Hardware) and not overrides:
+        return config
+    draft = _Draft()
+    draft.read(config, Path(), ())
+    draft.override(overrides or {})
+    return draft.build()
+
+
+def _find(name: str | Path, folder: Path, origin: str) -> Path:
+    presets = preset_names()
+    if isinstance(name, str) and name.lower() in presets:
+        return PRESETS / f"{name.lower()}.yaml"
+    path = folder / name
+    try:
+        if path.exists():
+            return path
+    except OSError as fault:
+        raise ConfigError(f"{origin}cannot read {path}: {fault.strerror}") from None
+    raise ConfigError(f"{origin}{str(name)!r} is neither a file nor a preset; {suggest(name, presets)}")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+class _Draft:
+    """The keys so far, and where each was last written."""
+
+    def __init__(self) -> None:
+        self.keys: dict[str, Any] = {}
+        self.origins: dict[Key, str] = {}
+
+    def read(self, config: Config, folder: Path, extending: tuple[Path, ...]) -> None:
+        if isinstance(config, Hardware):
+            keys, origin, name = config.resolved(), config.name, config.name
+        elif isinstance(config, Mapping):
+            keys, origin, name = config, "the config", "custom"
+        else:
+            path = _find(config, folder, f"{extending[-1]}: extends: " if extending else "")
+            if any(map(path.samefile, extending)) or len(extending) > MAX_YAML_DEPTH:
+                raise ConfigError(f"{extending[-1]}: extends: {str(config)!r} leads round in a circle")
+            keys, origin, name = _read_file(path), str(path), path.stem
+            folder, extending = path.parent, (*extending, path)
+        if (base := keys.get("extends")) is not None:
+            if not isinstance(base, str | Path):
+                raise ConfigError(f"{origin}: extends: {base!r} must be one preset or file")
+            self.read(base, folder, extending)
+        self.keys.pop("description", None)
+        self.keys["name"], self.origins[()] = name, origin
+        self._merge(self.keys, keys, (), origin)
+        self.keys.pop("extends", None)
+
+    def override(self, overrides: Mapping[str, Any]) -> None:
+        pads = list(self.keys["scratchpads"]) if isinstance(self.keys.get("scratchpads"), dict) else []
+        # A change of kind empties its section, so it goes before the keys that fill the section again.
+        for key in sorted(overrides, key=lambda key: (key.count("."), not key.endswith(".kind"))):
+            value, path, origin = overrides[key], tuple(key.strip().split(".")), f"{self.origins[()]} with {key} set"
+            if isinstance(value, str):
+                value = parse_yaml(value, origin) if value.strip() else value
+            if value is None and self._at(path) is None:
+                self._check_deletion(path, origin)
+                continue
+            for part in reversed(path):
+                value = {part: _plain(value)}
+            self._merge(self.keys, value, (), origin)
+        for name in {key.split(".")[1] for key in overrides if key.startswith("scratchpads.")} - set(pads):
+            pad, close = self._at(("scratchpads", name)), difflib.get_close_matches(name.lower(), pads, n=1)
+            if close and isinstance(pad, dict) and not pad.keys() & {"holds", "shared"}:
+                raise ConfigError(
+                    f"{self.origins[()]} has no scratchpads.{name}; did you mean {close[0]!r}? "
+                    "To add a scratchpad of this name, set its `holds` too"
+                )
+
+    def _check_deletion(self, path: Key, origin: str) -> None:
+        """Deleting a key that is not there does nothing, unless it looks like a misspelling of one that is."""
+        for depth, part in enumerate(path):
+            section = self._at(path[:depth])
+            if isinstance(section, dict) and part not in section:
+                for close in difflib.get_close_matches(part, map(str, section), n=1, cutoff=0.75):
+                    raise ConfigError(f"{origin}: there is no {part!r} to delete; did you mean {close!r}?")
+
+    def _at(self, path: Key) -> Any:
+        value: Any = self.keys
+        for part in path:
+            value = value.get(part) if isinstance(value, dict) else None
+        return value
+
+    def _merge(self, section: dict[str, Any], changes: Mapping[str, Any], path: Key, origin: str) -> None:
+        kind = section.get("kind", _DEFAULT_KINDS.get(path))
+        if path and str(changes.get("kind", kind)).lower() != str(kind).lower():
+            section.clear()
+        lines = getattr(changes, "lines", {})
+        for key, value in changes.items():
+            self.origins[(*path, str(key))] = f"{origin}, line {lines[key]}" if key in lines else origin
+            if value is None:
+                section.pop(key, None)
+            elif isinstance(value, Mapping):
+                if not isinstance(section.get(key), dict):
+                    section[key] = {}
+                self._merge(section[key], value, (*path, str(key)), origin)
+            else:
+                section[key] = _plain(value)
+
+    def build(self) -> Hardware:
+        try:
+            clock = hertz(self.keys.get("clock"))
+        except ValueError:
+            clock = 1e9  # the schema reports the fault
+        try:
+            hardware = Hardware.model_validate(self.keys, context={"clock": clock})
+        except ValidationError as faults:
+            raise ConfigError("\n".join(map(self._describe, faults.errors()[:10]))) from None
+        hardware._source = self.keys
+        return hardware
+
+    def _describe(self, fault: Any) -> str:
+        path = tuple(str(part) for part in fault["loc"] if part != "[key]" and not isinstance(part, int))
+        cause, value = fault.get("ctx", {}).get("error"), repr(fault["input"])[:80]
+        if isinstance(cause, BadKey):
+            path, problem = (*path, *cause.key.split(".")), str(cause)
+        elif fault["type"] == "missing":
+            problem = "is missing"
+        else:
+            wording = _WORDINGS.get(fault["type"]) or fault["msg"].replace("Input should", "must")
+            problem = f"is {value}, which {cause or wording}"
+        origin = next(self.origins[path[:end]] for end in range(len(path), -1, -1) if path[:end] in self.origins)
+        return f"{origin}: {'.'.join(path)} {problem}"
+
+
+_WORDINGS = {
+    "model_type": "must be a section of keys",
+    "dict_type": "must be a section of keys",
+    "tuple_type": "must be a list in square brackets",
+    "int_type": "must be a whole number",
+    "string_pattern_mismatch": "must be a name of letters, digits and underscores",
+}
+
+
+def _read_file(path: Path) -> Mapping[str, Any]:
+    if path.suffix.lower() == ".cfg":
+        from simaccel.hardware.scalesim import read_scalesim_config
+
+        keys, notes = read_scalesim_config(path)
+        return {**keys, "notes": list(notes)}
+    keys = read_yaml(path)
+    if not isinstance(keys, Mapping):
+        raise ConfigError(
+            f"{path} must hold keys such as `clock: 1 GHz`, but {'is empty' if keys is None else 'has none'}"
+        )
+    return keys

@@ -1,0 +1,95 @@
+"""The base of every part of a hardware file, and the registries that pick a part's class by its `kind`."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+
+from simaccel.dtypes import DType, as_dtype
+from simaccel.errors import UnsupportedError
+
+Counts = Any  # a number, or a NumPy array of them
+
+
+class Cost(NamedTuple):
+    """The unit's next command starts after `occupancy` cycles, and dependants after `latency`, which is no less."""
+
+    occupancy: Counts
+    latency: Counts
+
+
+class BadKey(ValueError):
+    """Blames one key of the section that is being checked."""
+
+    def __init__(self, key: object, problem: str) -> None:
+        super().__init__(problem)
+        self.key = str(key)
+
+
+def suggest(word: object, choices: Collection[str]) -> str:
+    """The end of a message about a word that is not among the choices."""
+    close = difflib.get_close_matches(str(word).lower(), choices, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
+
+
+def one_of(*choices: str) -> BeforeValidator:
+    """Annotates a field that holds one of some words, in any letter case."""
+
+    def check(word: Any) -> str:
+        if str(word).lower() not in choices:
+            raise ValueError(f"is not known; {suggest(word, choices)}")
+        return str(word).lower()
+
+    return BeforeValidator(check)
+
+
+def _element_type(name: Any) -> DType:
+    try:
+        return as_dtype(str(name))
+    except UnsupportedError:
+        raise ValueError(f"is not an element type; {suggest(name, [dtype.value for dtype in DType])}") from None
+
+
+ElementType = Annotated[DType, BeforeValidator(_element_type)]
+
+
+class Section(BaseModel):
+    """Its fields are its YAML keys. It cannot be changed, and refuses a key that it does not have."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, keys: Any) -> Any:
+        for key in keys if isinstance(keys, Mapping) else ():
+            if key not in cls.model_fields:
+                raise BadKey(key, f"is not a key here; {suggest(key, list(cls.model_fields))}")
+        return keys
+
+
+class Kind(Section):
+    """A section of which there are several kinds. Its family's base class keeps `kinds`, and may name a default."""
+
+    kinds: ClassVar[dict[str, type[BaseModel]]]
+    default_kind: ClassVar[str | None] = None
+
+    kind: str
+
+    def __init_subclass__(cls, kind: str | None = None, **options: Any) -> None:
+        """`class Mine(Unit, kind="mine")` is all that it takes to add one."""
+        super().__init_subclass__(**options)
+        if kind is not None:
+            cls.kinds[kind] = cls
+
+    @classmethod
+    def of_its_kind(cls, keys: Any, info: ValidationInfo) -> Any:
+        if not isinstance(keys, Mapping):
+            raise ValueError("must be a section of keys")
+        kind = str(keys.get("kind", cls.default_kind or "")).lower()
+        if kind not in cls.kinds:
+            advice = suggest(kind, list(cls.kinds)) if cls.kinds else "load the plugin that defines it with --plugin"
+            raise BadKey("kind", f"{f'is {kind!r}, which is not known' if kind else 'is missing'}; {advice}")
+        return cls.kinds[kind].model_validate({**keys, "kind": kind}, context=info.context)
