@@ -15,10 +15,14 @@ from simaccel.ops.math import *
 from simaccel.ops.normalization import *
 from simaccel.ops.pooling import *
 from simaccel.ops.quantization import *
+from simaccel.ops.recurrent import *
 from simaccel.ops.reductions import *
+from simaccel.ops.resampling import *
+from simaccel.ops.sampling import *
 from simaccel.ops.segments import *
 from simaccel.ops.shapes import *
 from simaccel.ops.sorting import *
+from simaccel.ops.spectral import *
 
 __all__ = sorted(name for name, value in globals().items() if inspect.isfunction(value))
 globals().update({name: pending.postponable(globals()[name]) for name in __all__})

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from simaccel.graph import Tensor, as_tensor, branch, constant, loop, operator
-from simaccel.graph.primitives import expect
+from simaccel.graph import Node, Tensor, as_tensor, branch, constant, loop, operator
+from simaccel.graph.primitives import Input, Spec, expect
 from simaccel.ops.assembling import counts
 from simaccel.ops.indexing import as_type_of, gather, scatter
 from simaccel.ops.requirements import any_true
-from simaccel.ops.shapes import resized
 from simaccel.ops.trees import leaves, map_leaves, with_leaves
 
 __all__ = ["cond", "repeat_loop", "scan"]
@@ -79,8 +78,8 @@ def scan(
     """
     state, over = map_leaves(as_tensor, state), map_leaves(as_tensor, over)
     rounds = _rounds_over(over, axis)
-    blank = map_leaves(lambda x: constant(0, x.dtype).broadcast_to(resized(x.shape, x.axis(axis))), over)
-    stacks = empty_stacks(body(state, blank)[1], rounds)  # traced for the outputs' shapes alone
+    some_slices = _slices(over, constant(0), axis)
+    stacks = empty_stacks(body(*map_leaves(stand_in, (state, some_slices)))[1], rounds)
 
     def one_round(index: Tensor, carried: list[Tensor]) -> tuple[list[Tensor], None]:
         current, stacked = with_leaves((state, stacks), carried)
@@ -92,6 +91,11 @@ def scan(
     if not rounds:
         return state, stacks
     return with_leaves((state, stacks), loop(one_round, leaves((state, stacks)), limit=rounds))
+
+
+def stand_in(like: Tensor) -> Tensor:
+    """A tensor without a value, for tracing a body only to learn the shapes of its outputs."""
+    return Node(Input("state"), (), [Spec(like.shape, like.dtype)]).outputs[0]
 
 
 def empty_stacks(outputs: Any, rounds: int) -> Any:

@@ -113,8 +113,10 @@ def gather_nd(x: Any, indices: Any, batch_dims: int = 0) -> Tensor:
 @operator
 def scatter_nd(x: Any, indices: Any, updates: Any, combine: str | None = None) -> Tensor:
     """The inverse of `gather_nd`."""
-    x = as_tensor(x)
-    return scatter(*_flat_indices(x, as_indices(indices), 0), updates, 0, combine).reshape(x.shape)
+    x, indices = as_tensor(x), as_indices(indices)
+    if indices.shape[-1:] == (0,):  # no coordinates address the whole tensor
+        return scatter(x[None], constant(0).broadcast_to(indices.shape[:-1]), updates, 0, combine)[0]
+    return scatter(*_flat_indices(x, indices, 0), updates, 0, combine).reshape(x.shape)
 
 
 def _run_of_positions(x: Tensor, start: Any, shape: Sequence[int], axis: int) -> Tensor:

@@ -1,0 +1,85 @@
+"""Branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from simaccel import ops
+from simaccel.dtypes import DType
+from simaccel.errors import UnsupportedError
+from simaccel.frontends.onnx.registry import OnnxNode, Subgraph, is_static, known, onnx_operator
+from simaccel.graph import Tensor, constant, loop
+from simaccel.graph.primitives import expect
+from simaccel.ops.control import empty_stacks, stand_in
+from simaccel.ops.requirements import require
+
+
+@onnx_operator("If")
+def if_(flag: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Tensor]:
+    if is_static(flag):  # exporters test shapes this way, and the other side may not even suit them
+        return then_branch() if known(flag).item() else else_branch()
+    return ops.cond(flag, lambda: tuple(then_branch()), lambda: tuple(else_branch()))
+
+
+@onnx_operator("Loop")
+def loop_(trips: Tensor | None, going: Tensor | None, *state: Tensor, body: Subgraph) -> list[Tensor]:
+    """Stacked outputs have a row for each trip, so a loop that has them must not stop early."""
+    true, kept = constant(True), len(state)
+    stacked = len(body.proto.output) > 1 + kept
+    if stacked and trips is None:
+        raise UnsupportedError("without a trip count, the shape of its stacked outputs depends on computed data")
+    limit, count = None, trips
+    if trips is not None and (stacked or is_static(trips)):
+        limit, count = max(int(known(trips).item()), 0), None
+    if going is not None and not (is_static(going) and known(going).item()):
+        most = count if count is not None else constant(2**62 if limit is None else limit, DType.INT64)
+        count = ops.where(going.reshape(()), most, 0)
+    carried = list(state)
+    if stacked:
+        done = constant(0, DType.INT64)
+        outputs = body(stand_in(done), true, *map(stand_in, state))[1 + kept :]
+        carried += [*empty_stacks(tuple(outputs), limit or 0), done]
+
+    def one_round(index: Tensor, carried: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
+        again, *results = body(index, true, *carried[:kept])
+        if stacked:
+            rows = [ops.scatter(stack, index, row) for stack, row in zip(carried[kept:], results[kept:])]
+            results[kept:] = [*rows, index + 1]
+        endless = (going is None and trips is not None) or (is_static(again) and known(again).item())
+        return results, None if endless else ~again
+
+    if limit != 0:
+        carried = loop(one_round, carried, limit=limit, count=count)
+    if not stacked:
+        return carried
+    message = f"a loop with stacked outputs stopped before its {limit} trips, so their shape depends on computed data"
+    return [*carried[:kept], *(require(stack, carried[-1] == limit, message) for stack in carried[kept:-1])]
+
+
+@onnx_operator("Scan")
+def scan(
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+    node: OnnxNode,
+) -> list[Tensor]:
+    if node.opset < 9:
+        raise UnsupportedError("Scan is supported from opset 9")
+    kept = len(inputs) - num_scan_inputs
+    expect(0 <= kept < len(inputs), f"{num_scan_inputs} of {len(inputs)} inputs cannot be scanned")
+
+    def step(state: tuple[Tensor, ...], slices: tuple[Tensor, ...]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        results = tuple(body(*state, *slices))
+        return results[:kept], results[kept:]
+
+    def directed(tensors: Sequence[Tensor], directions: Sequence[int]) -> tuple[Tensor, ...]:
+        return tuple(ops.flip(x, 0) if back else x for x, back in zip(tensors, directions or [0] * len(tensors)))
+
+    over = [ops.moveaxis(x, axis, 0) for x, axis in zip(inputs[kept:], scan_input_axes or [0] * num_scan_inputs)]
+    state, stacks = ops.scan(step, inputs[:kept], directed(over, scan_input_directions))
+    stacks = directed(stacks, scan_output_directions)
+    return [*state, *(ops.moveaxis(x, 0, axis) for x, axis in zip(stacks, scan_output_axes or [0] * len(stacks)))]

@@ -1,0 +1,169 @@
+"""Resizing."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simaccel.dtypes import DType
+from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
+from simaccel.graph.primitives import expect
+from simaccel.ops.assembling import pad
+from simaccel.ops.indexing import gather
+from simaccel.ops.math import cast, clip, floor, where
+from simaccel.ops.reductions import reduce_sum
+from simaccel.ops.shapes import along, arange, expand_dims, resized, slice_axis
+
+__all__ = ["resize"]
+
+_REACH = {"linear": 1, "cubic": 2}  # of each kernel, in pixels either way
+_ROUNDINGS = {
+    "round_prefer_floor": lambda position: elementwise("ceil", position - 0.5),
+    "round_prefer_ceil": lambda position: floor(position + 0.5),
+    "floor": floor,
+    "ceil": lambda position: elementwise("ceil", position),
+}
+
+
+class Taps(NamedTuple):
+    """The pixels on one axis that each sample mixes, along a last axis. They are floats, and may lie outside."""
+
+    pixels: Tensor
+    weights: Tensor
+
+
+def taps_around(position: Tensor, mode: str, cubic: float = -0.75, narrowing: float = 1) -> Taps:
+    """The taps of a linear or cubic kernel, which is `1 / narrowing` times as wide as usual."""
+    expect(mode in _REACH, f"the modes of interpolation are nearest, linear and cubic, not {mode!r}")
+    reach = math.ceil(_REACH[mode] / narrowing)
+    pixels = floor(position)[..., None] + arange(1 - reach, 1 + reach, dtype=position.dtype)
+    distance = abs(pixels - position[..., None])
+    distance = clip(distance * narrowing, high=_REACH[mode]) if narrowing != 1 else distance
+    if mode == "linear":
+        return Taps(pixels, 1 - distance)
+    near = ((cubic + 2) * distance - (cubic + 3)) * distance * distance + 1
+    return Taps(pixels, where(distance <= 1, near, cubic * (distance - 1) * (distance - 2) * (distance - 2)))
+
+
+def _source_positions(extent: int, size: int, scale: float, coordinates: str, region: Sequence[Tensor]) -> Tensor:
+    """Where each pixel of the result lies in the source."""
+    pixel = arange(size, dtype=region[0].dtype if region else DType.FLOAT64)
+    if region:
+        start, span = region[0] * (extent - 1), (region[1] - region[0]) * (extent - 1)
+        return start + (pixel * span / (size - 1) if size > 1 else (pixel + span) / 2)
+    centred = (pixel + 0.5) / scale - 0.5
+    positions = {
+        "half_pixel": centred,
+        "half_pixel_symmetric": centred + (extent - size / scale) / 2,
+        "pytorch_half_pixel": centred if size > 1 else pixel,
+        "tf_half_pixel_for_nn": (pixel + 0.5) / scale,
+        "align_corners": pixel * (extent - 1) / max(size - 1, 1),
+        "asymmetric": pixel / scale,
+    }
+    expect(coordinates in positions, f"the kinds of coordinates are {', '.join(positions)}, not {coordinates!r}")
+    return positions[coordinates]
+
+
+@operator
+def resize(
+    x: Any,
+    shape: Sequence[int],
+    mode: str = "nearest",
+    *,
+    scales: Sequence[float] | None = None,
+    coordinates: str = "half_pixel",
+    rounding: str = "round_prefer_floor",
+    cubic: float = -0.75,
+    antialias: bool = False,
+    exclude_outside: bool = False,
+    regions: dict[int, Sequence[Any]] | None = None,
+    outside: float = 0,
+) -> Tensor:
+    """`x` at another shape, by `nearest`, `linear` or `cubic` interpolation. The options are those of ONNX's Resize.
+
+    `regions` crops axes to (start, end), as fractions; what then falls beyond `x` is `outside`.
+    """
+    x, regions = as_tensor(x), regions or {}
+    expect(len(shape) == x.ndim and min(shape, default=0) >= 0, f"cannot resize {x} to {list(shape)}")
+    expect(rounding in _ROUNDINGS, f"the kinds of rounding are {', '.join(_ROUNDINGS)}, not {rounding!r}")
+    if not math.prod(shape):
+        return constant(0, x.dtype).broadcast_to(shape)
+    expect(x.size, f"cannot resize the empty {x} to {list(shape)}")
+    working = DType.FLOAT64 if x.dtype.bits == 64 or x.dtype in (DType.INT32, DType.UINT32) else DType.FLOAT32
+    result, masks = x, []
+    # Axes that shrink go first and, of those that grow, inner ones, so that the largest pass moves whole rows.
+    for axis in sorted(range(x.ndim), key=lambda axis: axis - x.ndim if shape[axis] < x.shape[axis] else x.ndim - axis):
+        extent, size, region = x.shape[axis], shape[axis], [as_tensor(end) for end in regions.get(axis, ())]
+        scale = size / extent if scales is None else scales[axis]
+        if size == extent and scale == 1 and not region:
+            continue
+        position = _source_positions(extent, size, scale, coordinates, region)
+        if region:
+            masks.append(along((position >= 0) & (position <= extent - 1), axis, x.ndim))
+        if mode == "nearest":
+            chosen = clip(_ROUNDINGS[rounding](position), 0, extent - 1).astype(DType.INT32)
+            result = gather(result, chosen, axis) if region else _picked(result, evaluate([chosen])[0], axis)
+            continue
+        pixels, weights = taps_around(position, mode, cubic, min(scale, 1) if antialias else 1)
+        if exclude_outside:
+            weights = where((pixels >= 0) & (pixels < extent), weights, 0)
+        if exclude_outside or antialias:
+            weights = weights / reduce_sum(weights, -1, keepdims=True)
+        pixels, weights = pixels.astype(DType.INT32), weights.astype(working)
+        if region:
+            result = _gathered(result, clip(pixels, 0, extent - 1), weights, axis)
+        else:
+            result = _mixed(result, *evaluate([pixels, weights]), axis)
+    if result.dtype is not x.dtype:
+        result = (
+            result.astype(x.dtype) if x.dtype.is_float else cast(elementwise("round", result), x.dtype, saturate=True)
+        )
+    return functools.reduce(lambda kept, inside: where(inside, kept, constant(outside, x.dtype)), masks, result)
+
+
+def _picked(x: Tensor, pixels: np.ndarray, axis: int) -> Tensor:
+    """Slices of `x`: as a view if they are evenly spaced, each repeated alike."""
+    distinct, repeats = np.unique(pixels, return_counts=True)
+    steps = set(np.diff(distinct).tolist()) or {1}
+    if len(steps) > 1 or np.ptp(repeats):
+        return gather(x, pixels, axis)
+    kept = expand_dims(slice_axis(x, axis, distinct[0], distinct[-1] + 1, steps.pop()), axis + 1)
+    return kept.broadcast_to(resized(x.shape, axis, len(distinct), repeats[0])).reshape(resized(x.shape, axis, -1))
+
+
+def _gathered(x: Tensor, pixels: Any, weights: Any, axis: int) -> Tensor:
+    terms = [
+        gather(x, pixels[:, tap], axis) * along(as_tensor(weights[:, tap]), axis, x.ndim)
+        for tap in range(pixels.shape[1])
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def _mixed(x: Tensor, pixels: np.ndarray, weights: np.ndarray, axis: int) -> Tensor:
+    """Weighted sums of slices. Whole ratios repeat a few phases of weights over strided views, and need no gather."""
+    extent, size = x.shape[axis], len(pixels)
+    periods = math.gcd(extent, size)
+    phases, stride = size // periods, extent // periods
+    offsets = pixels.reshape(periods, phases, -1) - stride * np.arange(periods)[:, None, None]
+    low = int(offsets.min())
+    span = int(offsets.max()) + 1 - low
+    if span <= 2 * pixels.shape[1]:
+        table = np.zeros((periods, phases, span), weights.dtype)
+        np.put_along_axis(table, offsets - low, weights.reshape(offsets.shape), -1)
+        used = np.flatnonzero(table.any((0, 1))).tolist()
+        first, last = low + used[0], low + used[-1] + (periods - 1) * stride
+        margins = [0] * (2 * x.ndim)
+        margins[2 * axis : 2 * axis + 2] = before, _ = max(-first, 0), max(last + 1 - extent, 0)
+        padded = expand_dims(pad(x, margins, mode="edge"), axis + 1)
+        table = table[:1] if (table == table[0]).all() else table
+        terms = [
+            slice_axis(slice_axis(padded, axis, before + low + tap, None, stride), axis, 0, periods)
+            * constant(table[..., tap].reshape(table.shape[:2] + (1,) * (x.ndim - axis - 1)))
+            for tap in used
+        ]
+        return sum(terms[1:], terms[0]).reshape(resized(x.shape, axis, size))
+    return _gathered(x, np.clip(pixels, 0, extent - 1), weights, axis)
