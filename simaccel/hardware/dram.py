@@ -1,0 +1,231 @@
+"""The `kind: banked` DRAM section, the devices that it names, and a quick estimate of a transfer's cost."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from simaccel.hardware.section import BadKey, Section, one_of, suggest
+from simaccel.yaml_files import read_yaml
+
+_PACKAGE = Path(__file__).parents[1]
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel or checkout
+
+
+def _power_of_two(count: int) -> int:
+    if count & count - 1:
+        raise ValueError("must be a power of two")
+    return count
+
+
+Clocks = Annotated[int, Field(strict=True, ge=1, le=2**20)]
+Channels = Annotated[int, Field(strict=True, ge=1, le=1024)]
+Few = Annotated[int, Field(strict=True, ge=1, le=16), AfterValidator(_power_of_two)]
+Many = Annotated[int, Field(strict=True, ge=1, le=2**24), AfterValidator(_power_of_two)]
+AddressField = Annotated[str, one_of("column", "bank_group", "bank", "rank")]
+
+
+class Geometry(Section):
+    """How many of each there are in the level above. A column is one burst."""
+
+    rank: Few
+    bank_group: Few
+    bank: Few
+    row: Many
+    column: Many
+
+
+class Timings(Section):
+    """In DRAM clocks, under JEDEC's names without the t. RRD and WTR are those between bank groups."""
+
+    burst: Clocks  # on the data bus
+    CL: Clocks
+    CWL: Clocks
+    RCD: Clocks
+    RP: Clocks
+    RAS: Clocks
+    RTP: Clocks
+    WR: Clocks
+    CCD_L: Clocks
+    RRD: Clocks
+    FAW: Clocks
+    WTR: Clocks
+    RTRS: Clocks
+    RFC: Clocks
+    REFI: Clocks
+
+    @property
+    def activate_gap(self) -> int:
+        """The spacing of activations that a rank can keep up."""
+        return max(self.RRD, -(-self.FAW // 4))
+
+    @property
+    def refresh_stall(self) -> int:
+        return self.RTP + self.RP + self.RFC + self.RCD
+
+
+class Controller(Section):
+    """Bursts that can wait, in each channel: reads and writes have a `queue` each, and then each bank has one."""
+
+    queue: Annotated[int, Field(strict=True, ge=1, le=128)]
+    bank_queue: Annotated[int, Field(strict=True, ge=1, le=32)]
+
+
+class Device(Section):
+    technology: str
+    validated: bool = False
+    channels: Channels
+    interleave_bytes: Many  # that go to one channel before the next takes its turn
+    clock_ns: Annotated[float, Field(ge=0.01, le=1000)]
+    burst_bytes: Many
+    geometry: Geometry
+    mapping: tuple[AddressField, ...]  # the address within a channel, lowest bits first; the row comes last
+    timing: Timings
+    controller: Controller
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if len(self.mapping) != 4 or len(set(self.mapping)) != 4:
+            raise BadKey("mapping", "must name each of column, bank_group, bank and rank once")
+        if self.interleave_bytes < self.burst_bytes:
+            raise BadKey("interleave_bytes", "must be at least burst_bytes")
+        if self.timing.refresh_stall >= self.timing.REFI:
+            raise BadKey("timing.REFI", "leaves no time between refreshes")
+        return self
+
+    def shift(self, field: str) -> int:
+        """The lowest bit of a field, in a burst's number within its channel."""
+        below = self.mapping[: [*self.mapping, "row"].index(field)]
+        return sum(getattr(self.geometry, name).bit_length() - 1 for name in below)
+
+
+def device_names() -> list[str]:
+    return sorted(path.stem for path in CONFIGS.glob("dram/*.yaml"))
+
+
+@functools.cache
+def _named(name: str) -> dict[str, Any]:
+    if name not in device_names():
+        raise ValueError(f"names no device; {suggest(name, device_names())}")
+    return _extended(read_yaml(CONFIGS / "dram" / f"{name}.yaml"))
+
+
+def _extended(own: dict[str, Any]) -> dict[str, Any]:
+    """A device that differs from a validated one is not validated."""
+    if "extends" not in own:
+        return own
+    merged = _named(str(own["extends"]).lower()) | {"validated": False}
+    for key, value in own.items():
+        merged[key] = merged[key] | value if isinstance(merged.get(key), dict) and isinstance(value, dict) else value
+    del merged["extends"]
+    return merged
+
+
+class BankedDram(Section):
+    """`device` is the name of a file in configs/dram, or a mapping like one. `channels` replaces its number."""
+
+    kind: Literal["banked"] = "banked"
+    device: Device
+    channels: Channels | None = None
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _look_up(cls, device: Any) -> Any:
+        return (
+            _extended(device)
+            if isinstance(device, dict)
+            else device
+            if isinstance(device, Device)
+            else _named(str(device).lower())
+        )
+
+    @property
+    def channel_count(self) -> int:
+        return self.channels or self.device.channels
+
+    @property
+    def technology(self) -> str:
+        return self.device.technology
+
+    @property
+    def validated(self) -> bool:
+        return self.device.validated
+
+    @property
+    def burst_bytes(self) -> int:
+        return self.device.burst_bytes
+
+    @property
+    def capacity(self) -> int:
+        return self.channel_count * self.device.geometry.row * self.burst_bytes << self.device.shift("row")
+
+    @property
+    def bandwidth(self) -> float:
+        """The peak, in bytes a second."""
+        return self.channel_count * self.burst_bytes / (self.device.timing.burst * self.device.clock_ns * 1e-9)
+
+    @property
+    def latency(self) -> float:
+        """Seconds for one burst to be read from a closed bank."""
+        timing = self.device.timing
+        return (1 + timing.RCD + timing.CL + timing.burst) * self.device.clock_ns * 1e-9
+
+    def estimate(self, runs: Any, run_bytes: Any, stride_bytes: Any, outstanding: int | None = None) -> tuple[Any, Any]:
+        """Seconds of the DRAM that a strided transfer uses up, and seconds that it takes with `outstanding` bursts.
+
+        Counts may be arrays. The first run is taken to be aligned. The latency of the last burst is not included.
+        """
+        device, timing, geometry = self.device, self.device.timing, self.device.geometry
+        burst, channels, piece = device.burst_bytes, self.channel_count, device.interleave_bytes
+        run = np.maximum(run_bytes, 1)
+        stride = np.where(runs > 1, np.maximum(np.abs(stride_bytes), 1), 1 << 40).astype(np.int64)
+        alignment = stride & -stride
+
+        def blocks(size: int) -> Any:
+            """How many aligned blocks of `size` a run touches, on average."""
+            grain = np.minimum(alignment, size)
+            return (np.ceil(run / grain) - 1) * (grain / size) + 1
+
+        def reach(size: int, count: int) -> Any:
+            """How many of `count` interleaved blocks all runs touch: a stride of a power of two misses some."""
+            return np.minimum(
+                blocks(size) * np.clip(size * (count & -count) / alignment, 1, count) * (count // (count & -count)),
+                count,
+            )
+
+        bursts = runs * blocks(burst) * (run_bytes > 0)
+        used_channels = reach(piece, channels)
+        striped = device.shift("bank_group") == 0
+        groups = reach(burst, geometry.bank_group) if striped else 1
+        # A stripe is the addresses that share one row in each of the banks that neighbouring bursts go to.
+        stripe = (channels * burst * geometry.column) << device.shift("column")
+        stripes = np.minimum(runs * blocks(stripe), np.ceil(((runs - 1.0) * stride + run) / stripe))
+        rows = np.minimum(
+            bursts, stripes * groups * np.where(stride < stripe, used_channels, np.minimum(blocks(piece), channels))
+        )
+        banks = groups * reach(
+            stripe, 1 << device.shift("row") - device.shift("column") - geometry.column.bit_length() + 1
+        )
+        gap = np.maximum(timing.burst, timing.CCD_L / groups)
+        row_cycle = (
+            np.maximum(
+                timing.RAS,
+                timing.RCD + timing.RTP + (bursts / np.maximum(rows, 1) - 1) * max(timing.burst, timing.CCD_L),
+            )
+            + timing.RP
+        )
+        opening = rows * np.maximum(timing.activate_gap, row_cycle / banks * (stripes > 1))
+        busy = np.maximum(bursts * gap, opening) / used_channels
+        alone = busy
+        if outstanding:
+            waiting = (
+                bursts * (1 + timing.CL + timing.burst)
+                + np.minimum(bursts, rows * outstanding) * (timing.RP + timing.RCD) / 2
+            )
+            alone = np.maximum(busy, waiting / outstanding)
+        seconds = device.clock_ns * 1e-9 * timing.REFI / (timing.REFI - timing.refresh_stall)
+        return busy * seconds, alone * seconds
