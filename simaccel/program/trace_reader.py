@@ -1,0 +1,377 @@
+"""Reads a trace file by making the builder's calls that it spells out. docs/traces.md describes the format."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import functools
+import json
+import keyword
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from simaccel import limits
+from simaccel.errors import ProgramError, SimaccelError, WorkloadError
+from simaccel.program.builder import Builder, as_values
+from simaccel.program.commands import DRAM, Buffer, Command, Layer, Loop, Number, Wait
+from simaccel.program.expr import UNBOUNDED, Index, Variable, bounds
+from simaccel.program.notation import BUILT_IN, Parser
+from simaccel.program.trace import FORMAT_KEY, FORMAT_VERSION, Trace, Values
+from simaccel.program.trace_arrays import read_array
+from simaccel.program.views import Formula, View
+from simaccel.yaml_files import LinedDict, read_yaml
+
+STORED = "stored"  # in place of numbers: they are in the data file
+ROLES = ("activations", "weights", "scales", "kv")
+_TOP_KEYS = (FORMAT_KEY, "name", "config", "data", "tolerance", "notes", "layers", "buffers", "program")
+_BUFFER_KEYS = (
+    "in",
+    "type",
+    "shape",
+    "address",
+    "slots",
+    "rotate",
+    "core",
+    "role",
+    "input",
+    "output",
+    "values",
+    "expect",
+)
+_COMMON_KEYS = ("id", "wait", "cores", "shape")
+_KEYS = {  # by the key that says what an item is: those that it needs, and those that it may have
+    "copy": ("to", "before after value multicast queue"),
+    "fill": ("to", "queue"),
+    "gather": ("to indices", "step limit queue"),
+    "scatter": ("to indices", "step limit combine queue"),
+    "matmul": ("to", "accumulate sparsity positions"),
+    "vector": ("to", "inputs reduce accumulate running counts_macs"),
+    "custom": ("to unit inputs", "parameters"),
+    "read": ("into", "assume range require"),
+    "for": ("rounds do", "until open"),
+    "if": ("then", "else"),
+    "layer": ("", ""),
+}
+_WAIT = re.compile(r"(\w+)(?:\s*@\s*(\w+)\s*-\s*([0-9]{1,9}))?(\s+on all cores)?")
+
+
+class TraceReader:
+    def __init__(self, path: Path) -> None:
+        self._path, self._line = path, 1
+        self._data: Path | None = None
+        self._builder = Builder(path.stem, derive_waits=False)
+        self._parser = Parser(self._find, self._find_loop)
+        self._buffers: dict[str, tuple[View, str | None]] = {}
+        self._layers: dict[str, Layer] = {}
+        self._scalars: dict[str, Variable] = {}
+        self._open: dict[str, Loop] = {}
+        self._loops: dict[str, Loop] = {}  # the latest of each name
+        self._awaited: dict[str, int] = {}  # loops that were named before they began, and on which line
+        self._commands: dict[str, Command] = {}
+        self._waits: list[tuple[Command, str, Loop | None, int, bool]] = []
+
+    def trace(self) -> Trace:
+        document = read_yaml(self._path, WorkloadError, limits.MAX_TRACE_BYTES)
+        if not isinstance(document, LinedDict) or FORMAT_KEY not in document:
+            raise WorkloadError(f"{self._path} is not a trace, which starts with `{FORMAT_KEY}: {FORMAT_VERSION}`")
+        try:
+            return self._read(document)
+        except SimaccelError as error:
+            raise type(error)(f"{self._path}, line {self._line}: {error}") from None
+
+    def _read(self, document: LinedDict) -> Trace:
+        with self._at(document, FORMAT_KEY) as version:
+            if version != FORMAT_VERSION:
+                raise WorkloadError(f"this simaccel reads traces of version {FORMAT_VERSION}, not {version!r}")
+        self._check_keys(document, ("buffers", "program"), _TOP_KEYS)
+        program = self._builder.program
+        program.name = str(self._get(document, "name", str | int, program.name))
+        program.notes = [_expect(note, str, "a note") for note in self._get(document, "notes", list, [])]
+        self._builder.layer = Layer(program.name, "trace")
+        if (data := self._get(document, "data", str)) is not None:
+            if Path(data).name != data:
+                raise WorkloadError(f"`data` names a file in the trace's own folder, not {data!r}")
+            self._data = self._path.with_name(data) if data else None
+        for section, read in (("layers", self._layer), ("buffers", self._buffer)):
+            entries = self._get(document, section, LinedDict, {})
+            for name in entries:
+                read(name, self._get(entries, name, LinedDict, required=True))
+        if self._block(self._get(document, "program", list, [])) > limits.MAX_VERIFIED_COMMANDS:
+            raise WorkloadError(f"the loops unroll to more than {limits.MAX_VERIFIED_COMMANDS:,} steps")
+        self._link()
+        self._line = document.lines["buffers"]
+        trace = self._builder.trace()
+        trace.tolerance = self._get(document, "tolerance", int | float)
+        trace.config = self._get(document, "config", str | LinedDict)
+        if isinstance(trace.config, str) and Path(trace.config).suffix:
+            trace.config = self._path.parent / trace.config
+        return trace
+
+    @contextlib.contextmanager
+    def _at(self, mapping: LinedDict, key: Any) -> Iterator[Any]:
+        self._line = mapping.lines.get(key, mapping.line)
+        yield mapping.get(key)
+
+    def _get(self, mapping: LinedDict, key: Any, kind: Any, default: Any = None, *, required: bool = False) -> Any:
+        with self._at(mapping, key) as value:
+            return default if value is None and not required else _expect(value, kind, f"`{key}`")
+
+    def _check_keys(self, mapping: LinedDict, needed: Collection[str], allowed: Collection[str]) -> None:
+        for key in mapping:
+            if key not in allowed and key not in needed:
+                self._line = mapping.lines.get(key, mapping.line)
+                hint = "; put quotes around an expression that has a comma" if mapping[key] is None else ""
+                raise WorkloadError(f"unknown key {key!r}{_suggestion(key, [*needed, *allowed]) or hint}")
+        for key in needed:
+            if mapping.get(key) is None:
+                self._line = mapping.line
+                raise WorkloadError(f"the key {key!r} is missing")
+
+    def _layer(self, key: Any, entry: LinedDict) -> None:
+        self._check_keys(entry, (), ("name", "op", "nodes", "tiling"))
+        try:
+            tiling = json.loads(json.dumps(self._get(entry, "tiling", LinedDict, {}), allow_nan=False))
+        except (TypeError, ValueError):
+            raise WorkloadError("`tiling` may hold only text, finite numbers, lists and mappings") from None
+        nodes = tuple(_expect(node, str, "a node") for node in self._get(entry, "nodes", list, []))
+        name, op = self._get(entry, "name", str, str(key)), self._get(entry, "op", str, "trace")
+        self._layers[str(key)] = Layer(name, op, nodes, tiling)
+
+    def _buffer(self, name: Any, entry: LinedDict) -> None:
+        self._check_name(name)
+        self._check_keys(entry, ("type", "shape"), _BUFFER_KEYS)
+        shape = [_expect(extent, int, "an extent") for extent in self._get(entry, "shape", list)]
+        if len(shape) > limits.MAX_COMMAND_AXES or min(shape, default=0) < 0:
+            raise WorkloadError(f"{name!r} has the impossible shape {shape}")
+        is_constant = "values" in entry and not entry.get("input")
+        view = self._builder.buffer(
+            name,
+            self._get(entry, "in", str, DRAM),
+            shape,
+            self._get(entry, "type", str),
+            slots=self._get(entry, "slots", int, 1),
+            address=self._get(entry, "address", int),
+            core=self._get(entry, "core", int),
+            role=_choice(self._get(entry, "role", str, "weights" if is_constant else ROLES[0]), ROLES),
+        )
+        assert view.buffer is not None
+        self._buffers[name] = view, self._get(entry, "rotate", str)
+        values = self._values(entry, "values", view.buffer, name)
+        expected = self._values(entry, "expect", view.buffer, f"{name}.expect")
+        if is_constant:
+            view.buffer.data = values
+        if expected and not entry.get("output"):
+            raise WorkloadError(f"{name!r} has `expect`, so it needs `output: true`")
+        for key, mark, array in (
+            ("input", self._builder.mark_input, values),
+            ("output", self._builder.mark_output, expected),
+        ):
+            known_as = self._get(entry, key, bool | str | list, False)
+            for outside in known_as if isinstance(known_as, list) else [known_as] * bool(known_as):
+                mark(name if outside is True else _expect(outside, str, f"`{key}`"), view, array)
+
+    def _values(self, entry: LinedDict, key: str, buffer: Buffer, stored_as: str) -> Values | None:
+        if key not in entry:
+            return None
+        with self._at(entry, key) as values:
+            if values != STORED:
+                return as_values(values, buffer)
+            if self._data is None:
+                raise WorkloadError(f"`{key}: {STORED}` needs a top-level `data: FILE.npz`")
+            return functools.partial(read_array, self._data, stored_as, buffer)
+
+    def _check_name(self, name: Any, *others: Collection[str]) -> None:
+        if not (isinstance(name, str) and name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+            raise WorkloadError(f"{name!r} cannot be a name: use letters, digits and _, and no keyword of Python")
+        if any(name in taken for taken in (BUILT_IN, self._buffers, *others)):
+            raise WorkloadError(f"the name {name!r} is taken")
+
+    def _find(self, name: str) -> Any:
+        if name in self._buffers:
+            view, loop = self._buffers[name]
+            return view if loop is None else replace(view, rotate=self._find_loop(loop))
+        if name in self._open or name in self._scalars:
+            return (self._open[name].index if name in self._open else self._scalars[name]).value
+        hint = _suggestion(name, [*self._buffers, *self._open, *self._scalars])
+        raise WorkloadError(f"{name!r} is no buffer, and no variable that has a value here{hint}")
+
+    def _find_loop(self, name: str) -> Loop:
+        """The one around this line, or else the last before it, or else the first after it."""
+        if name not in self._loops:
+            self._loops[name], self._awaited[name] = Loop(Variable(name), 0), self._line
+        return self._loops[name]
+
+    def _block(self, items: list[Any]) -> int:
+        """Returns how many steps it takes, where that does not depend on data."""
+        steps = 0
+        for item in items:
+            self._line = getattr(item, "line", self._line)
+            kinds = [key for key in _expect(item, LinedDict, "an item of a program") if key in _KEYS]
+            if len(kinds) != 1:
+                raise WorkloadError(f"an item needs exactly one of the keys {', '.join(_KEYS)}")
+            kind = kinds[0]
+            needed, optional = (keys.split() for keys in _KEYS[kind])
+            is_command = kind not in ("for", "if", "layer")
+            self._check_keys(item, needed, [kind, *optional, *_COMMON_KEYS * is_command])
+            if kind == "for":
+                steps += self._loop(item)
+            elif kind == "if":
+                with self._builder.when(self._expression(item["if"], Index)):
+                    taken = self._block(self._get(item, "then", list))
+                with self._builder.otherwise():
+                    steps += max(taken, self._block(self._get(item, "else", list, [])))
+            elif kind == "layer":
+                name = self._get(item, "layer", str | int)
+                self._builder.layer = (
+                    None if name is None else self._layers.setdefault(str(name), Layer(str(name), "trace"))
+                )
+            else:
+                self._command(kind, item)
+                steps += 1
+        return steps
+
+    def _loop(self, item: LinedDict) -> int:
+        name = self._get(item, "for", str, required=True)
+        self._check_name(name, self._open, self._scalars)
+        if self._awaited.pop(name, None) is None:
+            self._loops[name] = Loop(Variable(name), 0)
+        loop = self._loops[name]
+        with self._at(item, "rounds") as rounds:
+            loop.rounds = self._expression(rounds, Index)
+        most = bounds(loop.rounds)[1]
+        loop.index, loop.open = Variable(name, 0, max(most - 1, 0)), self._get(item, "open", bool, False)
+        self._open[name] = loop
+        with self._builder.inside(loop.body, loop):
+            steps = self._block(self._get(item, "do", list))
+        with self._at(item, "until") as until:
+            loop.until = self._expression(until or 0, Index)
+        del self._open[name]
+        self._line = item.line
+        return max(steps, 1) * (max(most, 0) if most < UNBOUNDED // 2 and not (steps and loop.until) else 1)
+
+    def _command(self, kind: str, item: LinedDict) -> None:
+        fields: dict[str, Any] = {"line": item.line}
+        for key in item:
+            if key not in (kind, "wait", "into", "range") and item[key] is not None:
+                with self._at(item, key) as value:
+                    fields |= self._field(key, value)
+        with self._at(item, kind) as subject:
+            if kind == "read":
+                self._builder.read(self._expression(subject, View), self._scalar(item), **fields)
+            else:
+                getattr(self._builder, kind)(*self._subjects(kind, subject, fields), **fields)
+        command = self._builder.commands[-1]
+        if command.name and self._commands.setdefault(command.name, command) is not command:
+            raise WorkloadError(f"the id {command.name!r} is taken by line {self._commands[command.name].line}")
+        waits = self._get(item, "wait", list | str, [])
+        for text in [waits] if isinstance(waits, str) else waits:
+            if not (match := _WAIT.fullmatch(str(text).strip())):
+                raise WorkloadError(f"a wait is ID, or ID@LOOP-ROUNDS, and may end in `on all cores`; not {text!r}")
+            on, loop, distance, all_cores = match.groups()
+            self._waits.append((command, on, loop and self._find_loop(loop), int(distance or 0), bool(all_cores)))
+
+    def _subjects(self, kind: str, value: Any, fields: dict[str, Any]) -> list[Any]:
+        if kind == "matmul":
+            return list(self._expressions(value, View, 2))
+        if kind == "vector":
+            inputs = {f"x{number}": view for number, view in enumerate(fields.get("inputs", ()))}
+            formulas = self._parser.parse(_expect(value, str, "a formula"), inputs)
+            return [[_expect(formula, Formula, "a formula") for formula in formulas]]
+        return [
+            _expect(value, str, "an operator")
+            if kind == "custom"
+            else self._expression(value, Number if kind == "fill" else View)
+        ]
+
+    def _field(self, key: str, value: Any) -> dict[str, Any]:
+        """The builder's keyword for a key of a command."""
+        if key == "id":
+            if not re.fullmatch(r"\w+", str(_expect(value, str | int, "an id"))):
+                raise WorkloadError(f"an id is made of letters, digits and _, unlike {value!r}")
+            return {"name": str(value)}
+        if key == "queue":
+            return {"store": _choice(value, ("load", "store")) == "store"}
+        if key == "cores":
+            first, last = _pair(value, r"\.\.", "`cores` is FIRST..LAST")
+            return {key: range(first, last + 1)}
+        if key == "sparsity":
+            return {key: _pair(value, ":", "`sparsity` is N:M")}
+        for keys, kind, read in _FIELD_KINDS:
+            if key in keys:
+                return {key: read(self, value, kind)}
+        return {key: _expect(value, bool if key == "counts_macs" else str, f"`{key}`")}
+
+    def _scalar(self, item: LinedDict) -> Variable:
+        name = self._get(item, "into", str)
+        self._check_name(name, self._open)
+        low, high = self._expressions(item.get("range", [-UNBOUNDED, UNBOUNDED]), int, 2)
+        return self._scalars.setdefault(name, Variable(name, low, high))
+
+    def _expression(self, value: Any, kind: Any) -> Any:
+        if isinstance(value, bool | int | float | str):
+            value = self._parser.parse(str(+value if isinstance(value, bool) else value))[-1]
+        return _expect(value, kind, "this")
+
+    def _expressions(self, values: Any, kind: Any, count: int | None = None) -> tuple[Any, ...]:
+        if count is not None and len(_expect(values, list, "this")) != count:
+            raise WorkloadError(f"expected a list of {count}, not {values!r:.200}")
+        return tuple(self._expression(value, kind) for value in _expect(values, list, "this"))
+
+    def _link(self) -> None:
+        for name, self._line in self._awaited.items():  # noqa: B020
+            raise WorkloadError(f"there is no loop {name!r}")
+        for command, on, loop, distance, all_cores in self._waits:
+            if on not in self._commands:
+                self._line = command.line or 1
+                hint = _suggestion(on, self._commands)
+                raise ProgramError(f"deadlock: {command} waits for {on!r}, which is no command's id{hint}")
+            command.waits.append(Wait(self._commands[on], loop, distance, all_cores))
+
+
+_FIELD_KINDS: list[tuple[tuple[str, ...], Any, Callable[[TraceReader, Any, Any], Any]]] = [
+    (("to", "indices", "positions", "running"), View, TraceReader._expression),
+    (("accumulate", "multicast"), Index, TraceReader._expression),
+    (("step", "limit", "assume"), int, TraceReader._expression),
+    (("value",), Number, TraceReader._expression),
+    (("shape", "before", "after"), Index, TraceReader._expressions),
+    (("inputs",), View, TraceReader._expressions),
+    (("parameters",), Number, TraceReader._expressions),
+]
+_KIND_NAMES = {
+    View: "a buffer or a part of one",
+    Formula: "a formula over buffers, or a number with a type such as float32(1)",
+    Index: "a whole number or an expression over loop indices",
+    Number: "a number",
+    int: "a whole number",
+    str: "text",
+    bool: "true or false",
+    list: "a list",
+    LinedDict: "a mapping",
+}
+
+
+def _expect(value: Any, kind: Any, what: str) -> Any:
+    if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+        wanted = _KIND_NAMES.get(kind) or " or ".join(_KIND_NAMES[option] for option in kind.__args__)
+        raise WorkloadError(f"{what} should be {wanted}, not {value!r:.200}")
+    return value
+
+
+def _choice(value: Any, choices: Collection[str]) -> Any:
+    if value not in choices:
+        raise WorkloadError(f"{value!r} is none of {', '.join(choices)}")
+    return value
+
+
+def _pair(value: Any, separator: str, form: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(rf"\s*([0-9]{{1,9}})\s*{separator}\s*([0-9]{{1,9}})\s*", str(value))):
+        raise WorkloadError(f"{form}, not {value!r}")
+    return int(match[1]), int(match[2])
+
+
+def _suggestion(word: Any, words: Collection[str]) -> str:
+    close = difflib.get_close_matches(str(word).lower(), list(words), 1)
+    return f"; did you mean {close[0]!r}?" if close else ""
