@@ -4,6 +4,7 @@
 import inspect
 
 from simaccel.ops import pending
+from simaccel.ops import smaug as smaug
 from simaccel.ops.activations import *
 from simaccel.ops.assembling import *
 from simaccel.ops.attention import *
@@ -23,6 +24,7 @@ from simaccel.ops.segments import *
 from simaccel.ops.shapes import *
 from simaccel.ops.sorting import *
 from simaccel.ops.spectral import *
+from simaccel.ops.switching import *
 
 __all__ = sorted(name for name, value in globals().items() if inspect.isfunction(value))
 globals().update({name: pending.postponable(globals()[name]) for name in __all__})

@@ -166,7 +166,7 @@ def lstm(
 
 @operator
 def bidirectional_lstm(x: Any, forward: Sequence[Any], backward: Sequence[Any], **options: Any) -> tuple[Tensor, State]:
-    """An `lstm` each way, given (weight, recurrent[, bias]) for each, with their features side by side in time order."""
+    """An `lstm` each way, given (weight, recurrent[, bias]) for each, with features side by side in time order."""
     ahead, last_ahead = lstm(x, *forward, **options)
     behind, last_behind = lstm(x, *backward, reverse=True, **options)
     return concat([ahead, behind], -1), tuple(concat(pair, -1) for pair in zip(last_ahead, last_behind))

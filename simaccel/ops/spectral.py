@@ -34,7 +34,7 @@ def _rotations(like: Tensor, rows: int, columns: int, period: int, sign: int) ->
 
 
 def _transform(x: Tensor, bins: int, sign: int) -> Tensor:
-    """The first `bins` of the transform along the last axis but one. Long ones split into two, after Cooley and Tukey."""
+    """The first `bins` of the transform along the last axis but one. Long ones split, after Cooley and Tukey."""
     *batch, points, parts = x.shape
     outer = max(factor for factor in range(1, math.isqrt(points) + 1) if points % factor == 0)
     if points <= _DIRECT or outer == 1:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from simaccel import ops
 from simaccel.dtypes import DType
-from simaccel.errors import UnsupportedError
+from simaccel.errors import UnsupportedError, WorkloadError
 from simaccel.frontends.onnx.registry import OnnxNode, Subgraph, is_static, known, onnx_operator
 from simaccel.graph import Tensor, constant, loop
 from simaccel.graph.primitives import expect
@@ -16,9 +16,21 @@ from simaccel.ops.requirements import require
 
 @onnx_operator("If")
 def if_(flag: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Tensor]:
-    if is_static(flag):  # exporters test shapes this way, and the other side may not even suit them
-        return then_branch() if known(flag).item() else else_branch()
-    return ops.cond(flag, lambda: tuple(then_branch()), lambda: tuple(else_branch()))
+    """A flag decides a shape if the sides' shapes differ. With a static one, the other side may be unbuildable."""
+    shapes: list[list[tuple[int, ...]]] = []
+
+    def side(body: Subgraph) -> tuple[Tensor, ...]:
+        results = tuple(body())
+        shapes.append([result.shape for result in results])
+        return results
+
+    if not is_static(flag):
+        try:
+            return ops.cond(flag, lambda: side(then_branch), lambda: side(else_branch))
+        except WorkloadError:
+            if len(shapes) < 2 or shapes[0] == shapes[1]:
+                raise
+    return then_branch() if known(flag).item() else else_branch()
 
 
 @onnx_operator("Loop")
@@ -45,8 +57,7 @@ def loop_(trips: Tensor | None, going: Tensor | None, *state: Tensor, body: Subg
         if stacked:
             rows = [ops.scatter(stack, index, row) for stack, row in zip(carried[kept:], results[kept:])]
             results[kept:] = [*rows, index + 1]
-        endless = (going is None and trips is not None) or (is_static(again) and known(again).item())
-        return results, None if endless else ~again
+        return results, None if is_static(again) and known(again).item() else ~again
 
     if limit != 0:
         carried = loop(one_round, carried, limit=limit, count=count)

@@ -9,11 +9,12 @@ import numpy as np
 
 from simaccel import ops
 from simaccel.dtypes import DType
-from simaccel.frontends.onnx.registry import OnnxNode, integers, known, onnx_operator
+from simaccel.frontends.onnx.registry import OnnxNode, integers, is_static, known, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, constant
-from simaccel.graph.primitives import expect
+from simaccel.graph.primitives import Map, Reshape, expect
 from simaccel.graph.tensor import broadcast_shape
+from simaccel.ops.requirements import require
 from simaccel.ops.shapes import distinct_axes
 
 
@@ -68,8 +69,27 @@ def split(
     return ops.split(x, integers(split) or np.diff(ends).tolist(), axis)
 
 
+def _unshaped(tensor: Tensor) -> Tensor:
+    while isinstance(tensor.node.primitive, Reshape):
+        tensor = tensor.node.inputs[0]
+    return tensor
+
+
+def _moving_length(start: Any, end: Any) -> int | None:
+    """The length of `x[i : i + length]`, where `i` is known only at run time."""
+    if is_static(start) or start.size != 1 or (total := _unshaped(end).node).primitive != Map("add", end.dtype):
+        return None
+    lengths = [term for term in total.inputs if _unshaped(term) is not _unshaped(start)]
+    return max(known(lengths[0]).item(), 0) if len(lengths) == 1 and is_static(lengths[0]) else None
+
+
 @onnx_operator("Slice")
 def slice_(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
+    if steps is None or (is_static(steps) and integers(steps) == (1,)):
+        length = _moving_length(starts, ends)
+        if length is not None:
+            start = require(starts, (starts >= 0) | (ends < 0), "a slice's length depends on computed data")
+            return ops.dynamic_slice(x, start, length, 0 if axes is None else known(axes).item())
     starts, ends = integers(starts), integers(ends)
     axes, steps = integers(axes) or range(len(starts)), integers(steps) or (1,) * len(starts)
     expect(len(starts) == len(ends) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")
