@@ -24,7 +24,9 @@ MOST_AXES = 16
 
 _NEVER = 2**62
 _WINDOWS = 512  # of a calendar, which is a ring
-_TRAIN = 8  # most bursts that are timed as one, where they would go back to back
+_TRAIN = 16  # most bursts that are timed as one, where they would go back to back
+_FINE = 16  # bits after the point, in the time of a DMA's port
+_TURN = 8  # bursts that a lane issues before the next has its turn
 _ROUND = 16  # clocks by which a lane may run ahead of the others
 
 
@@ -33,17 +35,20 @@ def _record(integers: str, **others: Any) -> np.dtype:
 
 
 _DEVICE = _record(
-    " ".join(Timings.model_fields) + " queue bank_queue gap activate_gap train striped burst_shift piece_shift channels"
+    " ".join(Timings.model_fields)
+    + " queue bank_queue gap pace activate_gap train striped burst_shift piece_shift channels"
     " ranks rank_shift groups group_shift banks bank_shift row_shift bus_window activate_window active bursts activates",
     period=np.float64,  # core cycles a DRAM clock
     latency=(np.int64, 2),  # these three are for a read and for a write
     recovery=(np.int64, 2),
     turnaround=(np.int64, 2),
+    starts=(np.int64, _TRAIN),  # these three are scratch space for one train
+    waits=(np.int64, _TRAIN),
+    ends=(np.int64, _TRAIN),
 )
 _LANE = _record(
-    "cap port next finished done issued write address run_bytes burst last axes listed offsets",
+    "cap port next finished done issued write address run_bytes burst last step axes listed offsets",
     run_time=np.float64,
-    step=np.float64,
     count=(np.int64, MOST_AXES),  # innermost first
     stride=(np.int64, MOST_AXES),
     index=(np.int64, MOST_AXES),
@@ -62,12 +67,16 @@ def _at(ring: np.ndarray, place: int) -> int:
 
 
 @_inlined
-def _insert(ring: np.ndarray, place: int, time: int) -> None:
-    """A ring holds, in order, when a queue's entries become free. With n entries, the next is n places back."""
-    while _at(ring, place - 1) > time:
-        ring[_index(place & len(ring) - 1)] = _at(ring, place - 1)
-        place -= 1
-    ring[_index(place & len(ring) - 1)] = time
+def _insert(ring: np.ndarray, place: int, times: np.ndarray, count: int) -> None:
+    """Merge in rising `times`. A ring holds when a queue's entries become free: with n, the next is n places back."""
+    while count:
+        time, latest = times[count - 1 & _TRAIN - 1], _at(ring, place - 1)
+        if latest > time:
+            ring[_index(place + count - 1 & len(ring) - 1)] = latest
+            place -= 1
+        else:
+            count -= 1
+            ring[_index(place + count & len(ring) - 1)] = time
 
 
 @_inlined
@@ -118,35 +127,19 @@ def _open_row(device: Any, bank: Any, activations: np.ndarray, row: int, ready: 
 
 
 @_inlined
-def _serve(
-    device: Any, banks: np.ndarray, channels: np.ndarray, calendars: np.ndarray, lane: Any, slots: np.ndarray
-) -> int:
-    """Time the lane's next burst, and those that follow on its heels in the same row. Returns how many."""
-    burst, write, number = lane.burst, lane.write & 1, 0
-    if device.channels > 1:
-        piece, count = _index(burst >> device.piece_shift), _index(device.channels)
-        number = np.int64(piece % count)
-        burst = np.int64(piece // count) << device.piece_shift | burst & (1 << device.piece_shift) - 1
-    rank = number * device.ranks + (burst >> device.rank_shift & device.ranks - 1)
-    group = burst >> device.group_shift & device.groups - 1
-    first = (rank * device.banks + (burst >> device.bank_shift & device.banks - 1)) * device.groups + group
-    row, channel = burst >> device.row_shift, channels[_index(number)]
-    queue, queued = channel.queue[write], channel.queued[write]
-    issue, freed = lane.next, lane.issued - lane.cap
-    pace = device.burst if device.striped else device.gap
-    bursts = min(lane.last - lane.burst + 1, device.train - (burst & device.train - 1), lane.cap)
-    if _at(slots, freed + bursts - 1) > max(issue, banks[_index(first)].free) + (bursts - 1) * pace:
-        bursts = 1
-
-    width, depth = (bursts, 1) if device.striped else (1, bursts)
+def _time_train(memory: Any, lane: Any, slots: np.ndarray, place: Any, width: int, depth: int) -> None:
+    """Time `depth` bursts to each of `width` neighbouring banks. One of the two is 1."""
+    (device, banks, channels, calendars), (number, rank, group, first, row) = memory, place
+    write, bursts, issue, channel = lane.write & 1, width * depth, lane.next, channels[_index(number)]
+    queue, queued, pace = channel.queue[write], channel.queued[write], device.pace
     arrival, ready = max(issue, _at(queue, queued - device.queue)), 0
     for i in range(width):
-        bank = banks[_index(first + i)]
+        bank, activations = banks[_index(first + i)], calendars[_index(device.channels + rank)]
         seen = max(arrival, _at(bank.queue, bank.served - device.bank_queue)) + 1
-        activations = calendars[_index(device.channels + rank)]
         ready = max(ready, _open_row(device, bank, activations, row, seen, write, depth) - i * pace)
-    if device.gap > device.burst and width == 1:
-        calendar = calendars[_index(device.channels * (1 + device.ranks) + rank * device.groups + group)]
+        device.starts[i] = ready
+    if width == 1 and device.gap > device.burst:
+        calendar = calendars[_index(device.channels * (1 + device.ranks) + group)]
         ready = max(ready, _book(calendar, device.bus_window, ready, depth * device.gap) - depth * device.gap)
 
     # The controller keeps to one direction while it has work, so only a burst after a lull turns the bus.
@@ -154,23 +147,55 @@ def _serve(
     if channel.last[1 - write] + turn <= ready or ready <= channel.last[write] + device.turnaround[1 - write]:
         turn = 0
     end = _book(calendars[_index(number)], device.bus_window, ready, turn + bursts * device.burst)
-    command, done = max(ready + turn, end - device.burst - (bursts - 1) * pace) - pace, 0
-    for i in range(bursts):
-        command += pace
-        bank = banks[_index(first + i * device.striped)]
-        arrival = max(arrival, _at(queue, queued - device.queue), _at(slots, freed + i))
-        room = _at(bank.queue, bank.served - device.bank_queue)
-        if room > arrival:
-            _insert(queue, queued, room)
-            queued += 1
-        bank.queue[bank.served & len(bank.queue) - 1] = command
-        bank.served += 1
+    delay = max(ready + turn, end - device.burst - (bursts - 1) * pace) - device.starts[width - 1]
+
+    command = waiting = done = 0
+    latency, step, ahead = device.latency[write], lane.step >> _FINE, device.bank_queue
+    for i in range(width):
+        bank, command = banks[_index(first + i)], device.starts[i] + delay + (i - 1) * pace
+        served = bank.served
+        for j in range(depth):
+            command += pace
+            room = device.waits[_index(waiting)] = _at(bank.queue, served + j - ahead)
+            waiting += room > arrival
+            bank.queue[served + j & len(bank.queue) - 1] = command
+            done = device.ends[i + j] = max(command, issue + (i + j) * step + 1) + latency
+        bank.served = served + depth
         if row == bank.row:
             bank.free, bank.close = command + device.gap, max(bank.close, command + device.recovery[write])
-        done = max(command, max(arrival, issue + int(i * lane.step)) + 1) + device.latency[write]
-        _insert(slots, lane.issued + i, done)
-    channel.queued[write], channel.last[write] = queued, max(channel.last[write], command)
-    lane.next, lane.done = arrival, max(lane.done, done)
+    last_slot = _at(slots, lane.issued + bursts - 1 - lane.cap)
+    lane.next, lane.done = (
+        max(arrival, last_slot, _at(queue, queued + waiting - 1 - device.queue)),
+        max(lane.done, done),
+    )
+    _insert(queue, queued, device.waits, waiting)
+    _insert(slots, lane.issued, device.ends, bursts)
+    channel.queued[write], channel.last[write] = queued + waiting, max(channel.last[write], command)
+
+
+@_inlined
+def _serve(memory: Any, lane: Any, slots: np.ndarray) -> int:
+    """Time the lane's next burst, and those that follow on its heels in the same row. Returns how many."""
+    device, banks, _, _ = memory
+    burst, number = lane.burst, 0
+    if device.channels > 1:
+        piece, count = _index(burst >> device.piece_shift), _index(device.channels)
+        number = np.int64(piece % count)
+        burst = np.int64(piece // count) << device.piece_shift | burst & (1 << device.piece_shift) - 1
+    rank = number * device.ranks + (burst >> device.rank_shift & device.ranks - 1)
+    group = burst >> device.group_shift & device.groups - 1
+    bank = (rank * device.banks + (burst >> device.bank_shift & device.banks - 1)) * device.groups + group
+    place = number, rank, rank * device.groups + group, bank, burst >> device.row_shift
+    bursts = min(lane.last - lane.burst + 1, device.train - (burst & device.train - 1), lane.cap)
+    last_slot = _at(slots, lane.issued + bursts - 1 - lane.cap)
+    # Each call is compiled for its constants.
+    if bursts == 1 or last_slot > max(lane.next, banks[_index(bank)].free) + bursts * device.pace:
+        bursts = 1
+        _time_train(memory, lane, slots, place, 1, 1)
+    elif device.striped:
+        _time_train(memory, lane, slots, place, bursts, 1)
+    else:
+        _time_train(memory, lane, slots, place, 1, bursts)
     lane.issued, lane.burst, device.bursts = lane.issued + bursts, lane.burst + bursts, device.bursts + bursts
     return bursts
 
@@ -178,7 +203,7 @@ def _serve(
 @_inlined
 def _begin_run(device: Any, lane: Any) -> None:
     lane.burst, lane.last = lane.address >> device.burst_shift, lane.address + lane.run_bytes - 1 >> device.burst_shift
-    lane.step = lane.run_time / (lane.last - lane.burst + 1)
+    lane.step = int(lane.run_time / (lane.last - lane.burst + 1))
 
 
 @_inlined
@@ -198,8 +223,8 @@ def _next_run(lane: Any, offsets: np.ndarray) -> bool:
 
 @kernel(_nrt=False)
 def _start(
-    devices: np.ndarray, lanes: np.ndarray, active: np.ndarray, number: int, now: int, table: np.ndarray, row: int,
-    offsets: int, first_offset: int,
+    devices: np.ndarray, lanes: np.ndarray, active: np.ndarray, slots: np.ndarray,
+    number: int, now: int, table: np.ndarray, row: int, offsets: int, first_offset: int,
 ) -> None:  # fmt: skip
     device, lane, descriptor = devices[0], lanes[number], table[row]
     lane.write, lane.address, lane.run_bytes = (
@@ -214,8 +239,8 @@ def _start(
             lane.count[lane.axes], lane.stride[lane.axes] = descriptor[column], descriptor[column + 1]
             lane.axes += 1
             runs *= descriptor[column]
-    lane.run_time = descriptor[CYCLES] / device.period / runs
-    lane.next = max(lane.next, math.ceil(now / device.period - 1e-6))
+    lane.run_time = descriptor[CYCLES] / device.period / runs * 2**_FINE
+    lane.next = max(lane.next, math.ceil(now / device.period - 1e-6), _at(slots[number], lane.issued - lane.cap))
     _begin_run(device, lane)
     active[device.active] = number
     device.active += 1
@@ -228,8 +253,8 @@ def _core_cycle(device: Any, time: int) -> int:
 
 @kernel(_nrt=False)
 def _advance(
-    devices: np.ndarray, lanes: np.ndarray, active: np.ndarray, banks: np.ndarray, channels: np.ndarray,
-    calendars: np.ndarray, slots: np.ndarray, ports: np.ndarray, offsets: np.ndarray, horizon: int,
+    devices: np.ndarray, lanes: np.ndarray, active: np.ndarray, slots: np.ndarray, banks: np.ndarray,
+    channels: np.ndarray, calendars: np.ndarray, ports: np.ndarray, offsets: np.ndarray, horizon: int,
 ) -> tuple[int, int, int]:  # fmt: skip
     device = devices[0]
     last = int(min(horizon / device.period, _NEVER))
@@ -252,13 +277,13 @@ def _advance(
         limit = max(earliest, min(last, second if alone else earliest + _ROUND))
         for place in range(device.active):
             number = active[place]
-            lane, share = lanes[number], _NEVER if alone else _TRAIN
+            lane, share = lanes[number], _NEVER if alone else _TURN
             while lane.next <= limit and share > 0 and not lane.finished:
-                port = max(ports[_index(lane.port)], lane.next)
-                lane.next = int(port)
-                bursts = _serve(device, banks, channels, calendars, lane, slots[number])
+                port = max(ports[_index(lane.port)], lane.next << _FINE)
+                lane.next = port >> _FINE
+                bursts = _serve((device, banks, channels, calendars), lane, slots[number])
                 ports[_index(lane.port)] = port = port + bursts * lane.step
-                lane.next, share = max(lane.next, int(port)), share - bursts
+                lane.next, share = max(lane.next, port >> _FINE), share - bursts
                 if lane.burst > lane.last:
                     lane.finished = not _next_run(lane, offsets[number])
                     _begin_run(device, lane)
@@ -283,6 +308,7 @@ def _idle(dram: BankedDram) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         | dict(part.controller)
         | {
             "gap": max(timing.burst, timing.CCD_L),
+            "pace": timing.burst if striped else max(timing.burst, timing.CCD_L),
             "activate_gap": timing.activate_gap,
             "train": min(_TRAIN, neighbours, piece if dram.channel_count > 1 else _TRAIN),
             "striped": striped,  # neighbouring bursts are in neighbouring bank groups
@@ -349,9 +375,18 @@ class BankedMemory:
         lanes["cap"], lanes["port"] = caps, ports
         # Each channel's bus, each rank's activations, and each bank group.
         calendars = np.zeros((len(channels) * (1 + geometry.rank * (1 + geometry.bank_group)), _WINDOWS), np.int64)
-        slots = np.zeros((len(caps), 1 << max(caps).bit_length()), np.int64)
-        self._state = (self._device, lanes, active, banks, channels, calendars, slots, np.zeros(max(ports) + 1))
-        self._start = _bound(_start, self._state[:3], 0, 0, slots, 0, 0, 0)
+        slots = np.zeros((len(caps), 1 << (max(caps) + _TRAIN).bit_length()), np.int64)
+        self._state = (
+            self._device,
+            lanes,
+            active,
+            slots,
+            banks,
+            channels,
+            calendars,
+            np.zeros(max(ports) + 1, np.int64),
+        )
+        self._start = _bound(_start, self._state[:4], 0, 0, slots, 0, 0, 0)
         self._hold_offsets(np.zeros((len(caps), 0), np.int64))
 
     def _hold_offsets(self, offsets: np.ndarray) -> None:
