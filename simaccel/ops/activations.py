@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from simaccel.graph import Tensor, as_tensor, operator
-from simaccel.ops.math import clip, erf, exp, expm1, float_operator, log, log1p, maximum, tanh, where
+from simaccel.ops.math import clip, erf, exp, expm1, float_operator, log1p, maximum, tanh, where
 from simaccel.ops.reductions import reduce_max, reduce_sum
 
 __all__ = [
@@ -106,6 +106,8 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 @float_operator
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """`log(softmax(x))`, without underflow."""
+    """`log(softmax(x))`, without underflow, and precise even where one probability is nearly one."""
     shifted = x - reduce_max(x, axis, keepdims=True)
-    return shifted - log(reduce_sum(exp(shifted), axis, keepdims=True))
+    is_peak = shifted == 0
+    other_peaks = reduce_sum(is_peak.astype(x.dtype), axis, keepdims=True) - 1
+    return shifted - log1p(reduce_sum(where(is_peak, 0, exp(shifted)), axis, keepdims=True) + other_peaks)

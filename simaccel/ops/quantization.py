@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from simaccel.dtypes import DType, as_dtype
+from simaccel.dtypes import as_dtype
 from simaccel.graph import Tensor, as_tensor, constant, fold, operator
 from simaccel.graph import primitives as p
 from simaccel.graph.primitives import Shape, expect
@@ -146,19 +146,23 @@ def _padded(pad: p.Pad, values: Tensor, zero_point: Tensor | None) -> Tensor:
 
 def _as_quantized(x: Tensor) -> Quantized | None:
     """The stored form of a tensor that is dequantised, or is a view of one that is."""
-    if call := x.calls.get("dequantize") or x.calls.get("subtract_zero_point"):
-        given = call.arguments
-        if given.get("block_size"):
+    views = []
+    while not (call := x.calls.get("dequantize") or x.calls.get("subtract_zero_point")):
+        if not isinstance(x.node.primitive, p.View):
             return None
-        return _aligned(given["x"], given.get("scale"), given["zero_point"], given["axis"])
-    view = x.node.primitive
-    if not isinstance(view, p.View) or (source := _as_quantized(x.node.inputs[0])) is None:
+        views.append(x.node.primitive)
+        x = x.node.inputs[0]
+    given = call.arguments
+    if given.get("block_size"):
         return None
-    values, *old = source
-    new = [None if parameter is None else _viewed_parameter(view, parameter, values.shape) for parameter in old]
-    if any((before is None) != (after is None) for before, after in zip(old, new)):
-        return None
-    return Quantized(_padded(view, values, old[1]) if isinstance(view, p.Pad) else apply(view, values), *new)
+    values, *parameters = _aligned(given["x"], given.get("scale"), given["zero_point"], given["axis"])
+    for view in reversed(views):
+        viewed = [None if one is None else _viewed_parameter(view, one, values.shape) for one in parameters]
+        if any((before is None) != (after is None) for before, after in zip(parameters, viewed)):
+            return None
+        values = _padded(view, values, parameters[1]) if isinstance(view, p.Pad) else apply(view, values)
+        parameters = viewed
+    return Quantized(values, *parameters)
 
 
 def _suit_each_other(a: Quantized, b: Quantized, contraction: p.Contract) -> bool:
@@ -185,7 +189,7 @@ def _quantized_product(a: Quantized, b: Quantized, contraction: p.Contract) -> T
         return reduce_sum(x, [axis for axis, letter in enumerate(letters) if letter not in result], keepdims=True)
 
     def ahead_of_time(x: Tensor) -> Tensor:
-        return fold(x) if depends_on_constants_only(x) else x
+        return fold(x) if _is_from_constants(x) else x
 
     total = apply(contraction, a.values, b.values)
     if a.zero_point is not None:
@@ -200,7 +204,7 @@ def _quantized_product(a: Quantized, b: Quantized, contraction: p.Contract) -> T
     return total.astype(scales[0].dtype) * ahead_of_time(scales[0] if len(scales) == 1 else scales[0] * scales[1])
 
 
-def depends_on_constants_only(x: Tensor) -> bool:
+def _is_from_constants(x: Tensor) -> bool:
     """Looks a few steps back only, so that asking at every layer stays linear in the size of the graph."""
     pending = [x]
     for _ in range(64):
@@ -221,9 +225,9 @@ def product(equation: str, a: Any, b: Any, sparsity: tuple[int, int] | None = No
     if not (as_tensor(a).dtype.is_integer and as_tensor(a).dtype.accumulator is as_tensor(b).dtype.accumulator):
         a, b = promote(a, b)
     a, b = as_tensor(a), as_tensor(b)
-    if (stored_a := _as_quantized(a)) and (stored_b := _as_quantized(b)):
-        if _suit_each_other(stored_a, stored_b, contraction):
-            return _quantized_product(stored_a, stored_b, contraction).astype(a.dtype.accumulator)
+    stored_a, stored_b = _as_quantized(a), _as_quantized(b)
+    if stored_a and stored_b and _suit_each_other(stored_a, stored_b, contraction):
+        return _quantized_product(stored_a, stored_b, contraction).astype(a.dtype.accumulator)
     return apply(contraction, a, b)
 
 

@@ -29,6 +29,7 @@ class OnnxGraph(Graph):
         super().__init__(name)
         self.model = model  # without its external data
         self.folder = folder  # where that data is
+        self.data_files: list[Path] = []
         self.values: dict[str, Tensor] = {}  # by their names in the model's main graph
 
 

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
 
 from simaccel.dtypes import DType
 from simaccel.errors import WorkloadError
+from simaccel.frontends.onnx.protos import TensorProto
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, constant, evaluate, lazy_constant, topological
 from simaccel.graph.primitives import expect
 
+_LISTED = {DType.FLOAT32: "float_data", DType.INT64: "int64_data"}  # common enough to spare the import of onnx
 _INDEX_LIST = 4096  # elements: longer than any shape or list of zero points
 
 
@@ -29,7 +30,7 @@ class Storage:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self._files: dict[str, Path] = {}
+        self.files: dict[str, Path] = {}
 
     def tensor(self, proto: TensorProto) -> Tensor:
         shape, dtype = tuple(proto.dims), onnx_dtype(proto.data_type)
@@ -49,18 +50,25 @@ class Storage:
     def _file(self, location: str) -> Path:
         if self.path is None:
             raise WorkloadError(f"the model keeps data in {location!r}: give its path, so that this can be found")
-        if location not in self._files:
+        if location not in self.files:
             file = (self.path.parent / location.replace("\0", "")).resolve()
             # A download cache links both the model and its data into one other folder.
             inside = file.is_relative_to(self.path.parent.resolve()) or file.parent == self.path.resolve().parent
             plain = not Path(location).is_absolute() and ".." not in Path(location).parts
             expect(inside and plain, f"the external data {location!r} lies outside the model's folder")
-            self._files[location] = file
-        return self._files[location]
+            self.files[location] = file
+        return self.files[location]
 
 
 def _decode(proto: TensorProto) -> np.ndarray:
+    dtype = onnx_dtype(proto.data_type)
     try:
+        if dtype.bits >= 8 and proto.HasField("raw_data"):
+            return np.frombuffer(proto.raw_data, dtype.numpy).reshape(proto.dims)
+        if dtype in _LISTED:
+            return np.array(getattr(proto, _LISTED[dtype]), dtype.numpy).reshape(proto.dims)
+        from onnx import numpy_helper
+
         return numpy_helper.to_array(proto)
     except ValueError as error:
         raise WorkloadError(f"the data of tensor {proto.name!r} is damaged: {error}") from None

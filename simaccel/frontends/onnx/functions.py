@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-
-import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto, helper
+from typing import Any
 
 from simaccel.errors import UnsupportedError
+from simaccel.frontends.onnx.protos import AttributeProto, FunctionProto, ModelProto, NodeProto
+from simaccel.frontends.onnx.types import declaration
 from simaccel.graph import Tensor
 
 
-def opsets_of(proto: onnx.ModelProto | FunctionProto) -> dict[str, int]:
+def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
     return {plain_domain(entry.domain): entry.version for entry in proto.opset_import}
 
 
@@ -21,17 +21,20 @@ def plain_domain(domain: str) -> str:
 
 
 @functools.cache
-def schema_with_body(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+def schema_with_body(domain: str, op_type: str, opset: int) -> Any:
+    """The standard's schema of an operator, if it has a function body."""
+    import onnx
+
     try:
-        schema = onnx.defs.get_schema(op_type, opset, domain)
+        schema: Any = onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
         return None
-    has_body = schema.function_opset_versions or schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+    has_body = schema.function_opset_versions or schema.context_dependent_function_opset_versions
     return schema if has_body else None
 
 
 def standard_body(
-    schema: onnx.defs.OpSchema,
+    schema: Any,
     opset: int,
     node: NodeProto,
     attributes: Mapping[str, AttributeProto],
@@ -44,23 +47,17 @@ def standard_body(
 
     if unknown := attributes.keys() - schema.attributes.keys():
         raise UnsupportedError(f"the attribute {min(unknown)!r} is not supported")
-    if versions := schema.function_opset_versions:  # type: ignore[attr-defined]
-        serialised = schema.get_function_with_opset_version(nearest(versions))  # type: ignore[attr-defined]
+    if versions := schema.function_opset_versions:
+        serialised = schema.get_function_with_opset_version(nearest(versions))
     else:
         call = NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
-        serialised = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            nearest(schema.context_dependent_function_opset_versions),  # type: ignore[attr-defined]
+        serialised = schema.get_context_dependent_function_with_opset_version(
+            nearest(schema.context_dependent_function_opset_versions),
             call.SerializeToString(),
-            [_type_of(tensor).SerializeToString() for tensor in inputs],
+            [b"" if tensor is None else declaration("", tensor).type.SerializeToString() for tensor in inputs],
         )
     body = FunctionProto.FromString(serialised)
     if not body.node:
         raise UnsupportedError("the standard does not define it for these inputs and attributes")
     body.attribute_proto.extend(entry.default_value for entry in schema.attributes.values() if entry.default_value.name)
     return body
-
-
-def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
-    if tensor is None:
-        return onnx.TypeProto()
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy), tensor.shape)

@@ -9,12 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
-
 from simaccel.errors import SimaccelError, UnsupportedError, WorkloadError
 from simaccel.frontends.onnx.constants import Folder, Storage, folding_keeps_traffic
 from simaccel.frontends.onnx.functions import opsets_of, plain_domain, schema_with_body, standard_body
+from simaccel.frontends.onnx.protos import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 from simaccel.frontends.onnx.registry import Binding, OnnxNode, Subgraph, bindings
 from simaccel.graph import Tensor, as_tensor, origin
 from simaccel.graph.primitives import expect
@@ -73,7 +71,7 @@ def _needed_in_order(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list
 
 
 class Importer:
-    def __init__(self, model: onnx.ModelProto, storage: Storage) -> None:
+    def __init__(self, model: ModelProto, storage: Storage) -> None:
         self.storage, self.folder = storage, Folder()
         self.functions = {(plain_domain(body.domain), body.name, body.overload): body for body in model.functions}
         self.stored: set[Tensor] = set()  # constants that the file holds as they are
@@ -194,7 +192,11 @@ class Importer:
                 return attribute.s.decode()
             case AttributeProto.STRINGS:
                 return [text.decode() for text in attribute.strings]
-        return onnx.helper.get_attribute_value(attribute)
+            case AttributeProto.INT | AttributeProto.FLOAT:
+                return attribute.i if attribute.type == AttributeProto.INT else attribute.f
+            case AttributeProto.INTS | AttributeProto.FLOATS:
+                return [*attribute.ints, *attribute.floats]
+        raise UnsupportedError(f"the kind of its attribute {attribute.name!r} is not supported")
 
     def _subgraph(self, graph: GraphProto, inputs: Sequence[Tensor], outer: Scope) -> list[Tensor]:
         values = outer.values.new_child({info.name: tensor for info, tensor in zip(graph.input, inputs)})

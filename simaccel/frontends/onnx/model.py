@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 
 from simaccel.dtypes import DType
@@ -17,38 +17,41 @@ from simaccel.frontends.onnx import OnnxGraph
 from simaccel.frontends.onnx.constants import Storage
 from simaccel.frontends.onnx.functions import opsets_of
 from simaccel.frontends.onnx.importer import Importer, Problem, Scope, lookup
+from simaccel.frontends.onnx.protos import ModelProto, ValueInfoProto
 from simaccel.frontends.onnx.registry import given_values, specialised_inputs
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph.primitives import expect
 
+NEWEST_OPSET = 29  # a later one may change what an operator means
 _NAMES_SHOWN = 5  # of the nodes that share one problem
 
 
 def import_model(source: Any, dims: Mapping[str, int], inputs: Mapping[str, Any]) -> OnnxGraph:
-    path = None if isinstance(source, onnx.ModelProto) else Path(source)
+    path = None if isinstance(source, ModelProto) else Path(source)
     try:
         return _import(source if path is None else _read(path), path, dims, inputs)
     except WorkloadError as error:
         raise type(error)(f"{path or 'the ONNX model'}: {error}") from error.__cause__
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def _read(path: Path) -> ModelProto:
     try:
-        return onnx.ModelProto.FromString(path.read_bytes())
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return ModelProto.FromString(memoryview(data))  # type: ignore[arg-type]
     except OSError as error:
         raise WorkloadError(f"cannot read it: {error.strerror}") from None
-    except DecodeError:
+    except (DecodeError, ValueError):
         raise WorkloadError("this is not an ONNX file, or it is cut short") from None
 
 
-def _import(model: onnx.ModelProto, path: Path | None, dims: Mapping[str, int], inputs: Mapping[str, Any]) -> OnnxGraph:
+def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], inputs: Mapping[str, Any]) -> OnnxGraph:
     expect(model.graph.output, "the model has no outputs")
     scope = Scope(opsets_of(model))
     expect(scope.opsets, "the model does not say which opset it uses")
-    if scope.opsets.get("", 0) > onnx.defs.onnx_opset_version():
-        raise UnsupportedError(f"opset {scope.opsets['']} is newer than the installed onnx package knows")
+    if scope.opsets.get("", 0) > NEWEST_OPSET:
+        raise UnsupportedError(f"opset {scope.opsets['']} is newer than {NEWEST_OPSET}, the newest that is supported")
     graph = OnnxGraph(path.stem if path else model.graph.name or "model", model, path and path.parent)
-    arrays = {name: np.asarray(value) for name, value in inputs.items()}
+    arrays = {name: _array(name, value) for name, value in inputs.items()}
     problems = _declare_inputs(graph, dims, arrays)
     scope.values.update(graph.inputs)
     given = {tensor: arrays[name] for name, tensor in graph.inputs.items() if name in arrays}
@@ -68,8 +71,17 @@ def _import(model: onnx.ModelProto, path: Path | None, dims: Mapping[str, int], 
     for name, tensor in scope.values.items():
         if tensor is not None:
             graph.values[name], tensor.name = tensor, tensor.name or name
-    graph.notes += [f"the program is specialised to the value of input {name!r}" for name in sorted(specialised)]
+    graph.data_files = [path.parent / location for location in importer.storage.files] if path else []
+    decisive = [name for name, tensor in graph.inputs.items() if tensor in specialised]
+    graph.notes += [f"The program is specialised to the given value of input {name!r}." for name in decisive]
     return graph
+
+
+def _array(name: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise WorkloadError(f"input {name!r} is not one array") from None
 
 
 def _typed(array: np.ndarray, dtype: DType) -> np.ndarray:
@@ -97,11 +109,23 @@ def _declare_inputs(graph: OnnxGraph, dims: Mapping[str, int], arrays: Mapping[s
     declared = {info.name: _declared_shape(info, arrays.get(info.name)) for info in infos if info.name in dtypes}
     sizes = _bind_dimensions(declared, dims, arrays, graph.notes)
     for name, shape in declared.items():
-        graph.input(name, [sizes[extent] if isinstance(extent, str) else extent for extent in shape], dtypes[name])
+        extents = [sizes[extent] if isinstance(extent, str) else extent for extent in shape]
+        graph.input(name, extents, dtypes[name], sample=_mask_sample(extents) if "mask" in name.lower() else None)
     return problems
 
 
-def _declared_shape(info: onnx.ValueInfoProto, array: np.ndarray | None) -> list[int | str]:
+def _mask_sample(shape: list[int]) -> Callable[[np.random.Generator], np.ndarray]:
+    """Ones, and then padding: each row keeps at least half of its positions."""
+
+    def draw(random: np.random.Generator) -> np.ndarray:
+        length = shape[-1] if shape else 1
+        kept = random.integers((length + 1) // 2, length + 1, (*shape[:-1], 1))
+        return (np.arange(length) < kept).reshape(shape)
+
+    return draw
+
+
+def _declared_shape(info: ValueInfoProto, array: np.ndarray | None) -> list[int | str]:
     """A dimension with neither size nor name is called after its place, as in `x.0`."""
     if not info.type.tensor_type.HasField("shape"):
         if array is None:
@@ -132,7 +156,7 @@ def _bind_dimensions(
     unbound = [symbol for symbol in symbols if symbol not in sizes]
     missing = [symbol for symbol in unbound if symbol in inner]
     expect(not missing, f"give a size to each symbolic dimension: {' '.join(f'--dim {name}=N' for name in missing)}")
-    notes += [f"the batch dimension {symbol!r} was taken as 1; set it with --dim {symbol}=N" for symbol in unbound]
+    notes += [f"The batch dimension {symbol!r} was taken as 1. Set it with --dim {symbol}=N." for symbol in unbound]
     return sizes | dict.fromkeys(unbound, 1)
 
 

@@ -52,7 +52,7 @@ class Binding:
 
 _BINDINGS: dict[tuple[str, str], Binding] = {}
 given_values: ContextVar[Mapping[Tensor, np.ndarray]] = ContextVar("given_values")
-specialised_inputs: ContextVar[set[str]] = ContextVar("specialised_inputs")
+specialised_inputs: ContextVar[set[Tensor]] = ContextVar("specialised_inputs")
 
 
 def onnx_operator(*op_types: str, domain: str = "") -> Callable[[_F], _F]:
@@ -80,14 +80,13 @@ def bindings() -> Mapping[tuple[str, str], Binding]:
     return _BINDINGS
 
 
-def _inputs_behind(tensor: Tensor) -> dict[Tensor, str]:
-    sources = (node for node in topological([tensor]) if isinstance(node.primitive, Input))
-    return {node.outputs[0]: node.primitive.name for node in sources}  # type: ignore[attr-defined]
+def _inputs_behind(tensor: Tensor) -> set[Tensor]:
+    return {node.outputs[0] for node in topological([tensor]) if isinstance(node.primitive, Input)}
 
 
 def is_static(value: Any) -> bool:
-    """Whether a value follows from constants and shapes alone."""
-    return not isinstance(value, Tensor) or not _inputs_behind(value)
+    """Whether a value follows from constants, shapes and the inputs that the program is already specialised to."""
+    return not isinstance(value, Tensor) or _inputs_behind(value) <= specialised_inputs.get()
 
 
 def known(value: Any) -> np.ndarray:
@@ -95,12 +94,12 @@ def known(value: Any) -> np.ndarray:
     if not isinstance(value, Tensor):
         return np.asarray(value)
     given, needed = given_values.get(), _inputs_behind(value)
-    for tensor, name in needed.items():
-        if tensor.name is None:
+    for tensor in sorted(needed, key=lambda tensor: tensor.node.serial):
+        if (name := tensor.name) is None:
             raise WorkloadError("a shape depends on the state of a loop, and shapes must be the same in every round")
         if tensor not in given:
             raise WorkloadError(f"the value of input {name!r} decides a shape, so give it: --input {name}=FILE.npy")
-    specialised_inputs.get().update(needed.values())
+    specialised_inputs.get().update(needed)
     return evaluate([value], given)[0]
 
 

@@ -12,9 +12,9 @@ from simaccel.dtypes import DType
 from simaccel.errors import UnsupportedError
 from simaccel.frontends.onnx.registry import OnnxNode, known, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
-from simaccel.graph import Tensor, constant, elementwise
+from simaccel.graph import Tensor, constant, elementwise, operator
 from simaccel.graph.primitives import expect
-from simaccel.ops.math import value_at_hand, widen
+from simaccel.ops.math import value_at_hand, value_range, widen
 from simaccel.ops.reductions import positions
 
 _SAME_MEANING: dict[str, Callable[..., Tensor]] = {
@@ -76,6 +76,10 @@ def cast(x: Tensor, to: Tensor | int, *, saturate: int = 1, round_mode: str = "u
     dtype = to.dtype if isinstance(to, Tensor) else onnx_dtype(to)
     if dtype is DType.FLOAT8_E8M0FNU and x.dtype is not dtype:
         return _to_power_of_two(x, bool(saturate), round_mode)
+    if x.dtype.is_float and dtype.is_integer and dtype.bits < 8:
+        # The standard leaves values out of range undefined, and its reference makes them zero.
+        x, (low, high) = widen(x), value_range(dtype)
+        x = ops.where((x > low - 1) & (x < high + 1), x, 0)
     return ops.cast(x, dtype, saturate=bool(saturate) and dtype.is_float and dtype.bits == 8)
 
 
@@ -152,13 +156,22 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     return ops.gelu(x, approximate == "tanh")
 
 
+@operator
+def softmax(x: Tensor, axis: int) -> Tensor:
+    """In float16, the standard's definition rounds the exponentials and their sum. The sum must not overflow."""
+    if x.dtype is not DType.FLOAT16 or x.shape[x.axis(axis)] > 2**15:
+        return ops.softmax(x, axis)
+    powers = ops.exp(widen(x) - ops.reduce_max(widen(x), axis, keepdims=True)).astype(x.dtype)
+    return powers / ops.reduce_sum(powers, axis, keepdims=True)
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     return (positions(x, axis) == ops.argmax(x, axis, keepdims=True)).astype(x.dtype)
 
 
 @onnx_operator("Softmax", "LogSoftmax", "Hardmax")
 def along_rows(x: Tensor, *, axis: int | None = None, node: OnnxNode) -> Tensor:
-    function: Any = {"Softmax": ops.softmax, "LogSoftmax": ops.log_softmax, "Hardmax": _hardmax}[node.op_type]
+    function: Any = {"Softmax": softmax, "LogSoftmax": ops.log_softmax, "Hardmax": _hardmax}[node.op_type]
     if not x.size:
         return x
     if node.opset >= 13:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,7 +30,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def gemm(
     a: Tensor, b: Tensor, c: Any = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Tensor:
-    total = product(f"{'km' if transA else 'mk'},{'nk' if transB else 'kn'}->mn", a, b)
+    rows = string.ascii_uppercase[: a.ndim - 1]
+    left = f"{rows[:-1]}k{rows[-1:]}" if transA else f"{rows}k"
+    total = product(f"{left},{'nk' if transB else 'kn'}->{rows}n", a, b)
     total = total if alpha == 1 else total * alpha
     if c is not None and beta:
         total = total + (c if beta == 1 else widen(c) * beta).broadcast_to(total.shape)
@@ -137,9 +140,12 @@ def pool(
     node: OnnxNode,
 ) -> list[Tensor]:
     geometry = kernel_shape, strides, _padding(auto_pad, pads), dilations, bool(ceil_mode)
-    if node.op_type == "AveragePool":
-        return [ops.avg_pool(x, *geometry, count_padding=bool(count_include_pad))]
     along = sweeps(x.shape[2:], *geometry)
+    if node.op_type == "AveragePool":
+        # PyTorch, which has no dilated average, and onnxruntime leave the overhang out; ONNX's own reference counts it.
+        if count_include_pad and any(sweep.overhang and sweep.dilation > 1 for sweep in along):
+            raise UnsupportedError("runtimes differ on the divisor of a dilated window that overhangs the padding")
+        return [ops.avg_pool(x, *geometry, count_padding=bool(count_include_pad))]
     if node.op_type == "LpPool":
         return [_norm(slide(x, along), p, range(-len(along), 0), keepdims=False).astype(x.dtype)]
     maxima = ops.max_pool(x, *geometry)

@@ -1,0 +1,228 @@
+"""How far rounding may move each element of a result, however its work is tiled and ordered.
+
+Every value is carried with a radius. Sums add to it by the size of their terms, so cancellation raises no alarm.
+A step such as a quantiser passes it on only where the value is within that radius of a tie.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simaccel import elementwise
+from simaccel.dtypes import DType
+from simaccel.graph import Node, Tensor, topological
+from simaccel.graph import primitives as p
+from simaccel.graph.regions import Branch, Loop
+from simaccel.limits import MAX_OPEN_ROUNDS
+
+_ROUNDED = {"add", "sub", "mul", "div", "sqrt", "mod"}  # to the nearest value; the "special" ones are approximated
+_SPECIAL_UNITS = 16  # of rounding, that a vectorised exp, erf or tanh may be off by
+_MOST_DRIFT = 4096  # units of rounding, when every addition of a long sum rounds the same way
+_FAR = 2.0**40  # the radius of an integer that could be anything
+
+
+class Estimate(NamedTuple):
+    value: np.ndarray
+    radius: np.ndarray | None = None  # float64, in the value's shape; None where every element is exact
+
+    @property
+    def spread(self) -> np.ndarray:
+        return np.broadcast_to(0.0, self.value.shape) if self.radius is None else self.radius
+
+
+def rounding_unit(dtype: DType) -> float:
+    """The greatest relative error of rounding to a float type."""
+    return float(_limits(dtype).eps) / 2
+
+
+def _limits(dtype: DType) -> np.finfo:
+    if dtype.numpy.isbuiltin == 1:
+        return np.finfo(dtype.numpy)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype.numpy)
+
+
+def real(array: np.ndarray) -> np.ndarray:
+    return elementwise.widen(array).astype(np.float64, copy=False)
+
+
+def estimate(results: Sequence[Tensor], known: Mapping[Tensor, Estimate]) -> list[Estimate]:
+    """Like `graph.evaluate`, with radii."""
+    values = dict(known)
+    nodes = topological(results, values)
+    uses = Counter([*results, *(tensor for node in nodes for tensor in node.inputs)])
+    for node in nodes:
+        with np.errstate(all="ignore"):
+            made = _estimate_node(node, [values[tensor] for tensor in node.inputs])
+        for tensor, one in zip(node.outputs, made):
+            values.setdefault(tensor, one)
+        for tensor in node.inputs:
+            uses[tensor] -= 1
+            if not uses[tensor]:
+                del values[tensor]
+    return [values[tensor] for tensor in results]
+
+
+def _estimate_node(node: Node, inputs: list[Estimate]) -> list[Estimate]:
+    primitive = node.primitive
+    if isinstance(primitive, Branch):
+        side = primitive.if_true if inputs[0].value.item() else primitive.if_false
+        return estimate(side.results, dict(zip(node.inputs, inputs)))
+    if isinstance(primitive, Loop):
+        return _loop(primitive, inputs, dict(zip(node.inputs, inputs)))
+    value = np.asarray(primitive.compute(*(one.value for one in inputs)))
+    radius = _radius(node, inputs, value)
+    return [Estimate(value, None if radius is None else np.fmax(radius, np.zeros(value.shape)))]
+
+
+def _radius(node: Node, inputs: list[Estimate], value: np.ndarray) -> np.ndarray | None:
+    primitive, dtype = node.primitive, node.outputs[0].dtype
+    match primitive:
+        case p.Map():
+            return _map(node, primitive, inputs, value)
+        case p.Contract():
+            return _contraction(primitive, *inputs, value, dtype)
+        case p.Reduce() | p.Running():
+            return _reduction(primitive, inputs[0], value, dtype)
+        case p.Gather() | p.Scatter():
+            return _indexing(primitive, inputs, value, dtype)
+    if all(one.radius is None for one in inputs):
+        return None
+    if isinstance(primitive, p.Require):
+        return inputs[0].radius
+    mover = p.Pad(primitive.widths) if isinstance(primitive, p.Pad) else primitive
+    return mover.compute(*(one.spread for one in inputs))
+
+
+def _ends(x: Estimate) -> list[np.ndarray]:
+    """The least and the greatest that each element may be."""
+    if x.value.dtype == bool:
+        return [x.value & (x.spread == 0), x.value | (x.spread > 0)]
+    if DType(x.value.dtype.name).is_float:
+        return [real(x.value) - x.spread, real(x.value) + x.spread]
+    steps = np.minimum(np.ceil(x.spread), _FAR).astype(np.int64)
+    return [x.value.astype(np.int64) - steps, x.value.astype(np.int64) + steps]
+
+
+def _swing(function: Callable[[np.ndarray], np.ndarray], x: Estimate, centre: np.ndarray) -> np.ndarray:
+    """How far a function that is monotonic over the radius of `x` can move from its value at the centre."""
+    centre = real(centre)
+    swing = np.fmax.reduce([np.abs(real(function(end)) - centre) for end in _ends(x)])
+    return np.fmax(swing, 0)
+
+
+def _map(node: Node, step: p.Map, inputs: list[Estimate], value: np.ndarray) -> np.ndarray | None:
+    name, dtype, arrays = step.operation, step.dtype, [one.value for one in inputs]
+    special = elementwise.OPERATIONS[name].rate_class == "special"
+    units = (_SPECIAL_UNITS if special else 2 * (name in _ROUNDED)) * dtype.is_float
+    if not units and all(one.radius is None for one in inputs):
+        return None
+    if name == "bitcast":
+        return np.where(inputs[0].spread > 0, np.inf, 0)
+    if elementwise.OPERATIONS[name].gives_bool:
+        return None if node.inputs[0] is node.inputs[1] else _comparison(name, *inputs)
+    wide = dtype.accumulator if dtype.is_float else dtype
+    centre = value if wide is dtype else elementwise.apply(name, wide, *arrays)
+    radius = np.zeros(value.shape)
+    if units:
+        radius += units * rounding_unit(wide) * np.abs(real(centre)) + _limits(wide).tiny
+    if name in ("sin", "cos"):
+        radius += units * rounding_unit(wide)
+    for i, one in enumerate(inputs):
+        if one.radius is not None:
+            changed = lambda end, i=i: elementwise.apply(name, wide, *arrays[:i], end, *arrays[i + 1 :])  # noqa: E731
+            radius += _swing(changed, one, centre)
+    if wide is dtype:
+        return radius
+    radius = _swing(lambda end: elementwise.apply("cast", dtype, end), Estimate(centre, radius), value)
+    # Online attention rounds its weights before it divides them by their sum, and so rounds all of them otherwise.
+    is_weight = "softmax" in node.outputs[0].calls or "softmax" in node.inputs[0].calls
+    return radius + 4 * rounding_unit(dtype) * (np.abs(real(value)) + float(_limits(dtype).tiny)) * is_weight
+
+
+def _comparison(name: str, a: Estimate, b: Estimate) -> np.ndarray:
+    gap, reach = np.abs(real(a.value) - real(b.value)), a.spread + b.spread
+    close = (gap <= reach) & (reach > 0)
+    if name in ("eq", "ne") and not (close & (gap > 0)).any():
+        return np.zeros(gap.shape)  # an element stays equal to the maximum of its row unless another comes close
+    return close.astype(np.float64)
+
+
+def _summing(terms: int, magnitude: np.ndarray, total: np.ndarray, dtype: DType) -> np.ndarray:
+    """Errors that add up like a random walk, and those that all lean one way, as with equal terms."""
+    units = (math.sqrt(terms) + 2) * magnitude + min(terms / 2, _MOST_DRIFT) * np.abs(real(total))
+    return rounding_unit(dtype) * units + _limits(dtype).tiny
+
+
+def _contraction(step: p.Contract, a: Estimate, b: Estimate, value: np.ndarray, dtype: DType) -> np.ndarray | None:
+    if not dtype.is_float and a.radius is None and b.radius is None:
+        return None
+    left, right = np.abs(real(a.value)), np.abs(real(b.value))
+    radius = np.zeros(value.shape)
+    if dtype.is_float:
+        extents = step.extents(a.value.shape, b.value.shape)
+        radius += _summing(
+            math.prod(extents[letter] for letter in step.summed), step.compute(left, right), value, dtype
+        )
+    for own, pair in ((a, (a.spread, right)), (b, (left, b.spread))):
+        if own.radius is not None:
+            # A few ties may all fall the same way, while the small errors of many terms mostly cancel.
+            power = 1 if own.value.itemsize == 1 or not dtype.is_float else 2
+            combined = step.compute(*(np.minimum(x, 1e100) ** power for x in pair)) ** (1 / power)
+            radius += combined
+            if own.value.itemsize == 2 and dtype.is_float:  # weights that share a rounded divisor err together
+                radius += combined + rounding_unit(DType(own.value.dtype.name)) * np.abs(real(value))
+    return radius
+
+
+def _reduction(step: p.Reduce | p.Running, x: Estimate, value: np.ndarray, dtype: DType) -> np.ndarray | None:
+    if x.radius is None and (not dtype.is_float or step.operation in ("max", "min")):
+        return None
+    if step.operation in ("max", "min"):
+        return _swing(step.compute, x, value)
+    terms = x.value.shape[step.axis] if isinstance(step, p.Running) else x.value.size // max(value.size, 1)
+    sizes = np.abs(real(x.value))
+    magnitude = step.compute(sizes)
+    carried = step.compute(x.spread) if step.operation == "add" else step.compute(sizes + x.spread) - magnitude
+    return carried + _summing(terms, magnitude, value, dtype) if dtype.is_float else carried
+
+
+def _indexing(step: p.Gather | p.Scatter, inputs: list[Estimate], value: np.ndarray, dtype: DType) -> np.ndarray | None:
+    table, indices, *updates = inputs
+    rounds = isinstance(step, p.Scatter) and step.combine in ("add", "mul") and dtype.is_float
+    if not rounds and all(one.radius is None for one in inputs):
+        return None
+    if isinstance(step, p.Gather):
+        return np.where(indices.spread > 0, np.inf, step.compute(table.spread, indices.value))
+    if indices.spread.any():
+        return np.full(value.shape, np.inf)
+
+    def scattered(measure: Callable[[Estimate], np.ndarray]) -> np.ndarray:
+        return p.Scatter(step.axis, step.combine and "add").compute(measure(table), indices.value, measure(updates[0]))
+
+    radius = scattered(lambda one: one.spread)
+    if rounds:
+        magnitude = scattered(lambda one: np.abs(real(one.value))) + np.abs(real(value))
+        radius += _summing(indices.value.shape[step.axis], magnitude, value, dtype)
+    return radius
+
+
+def _loop(loop: Loop, inputs: list[Estimate], outside: dict[Tensor, Estimate]) -> list[Estimate]:
+    """Carried through every round, radii would soon allow anything. So each round's greatest is added up instead."""
+    state, totals = inputs[: len(loop.state)], np.zeros(len(loop.state))
+    bounds = [loop.limit, inputs[len(state)].value.item() if loop.counted else None]
+    for index in range(min((bound for bound in bounds if bound is not None), default=MAX_OPEN_ROUNDS)):
+        own = {loop.index: Estimate(np.array(index, np.int64)), **dict(zip(loop.state, state))}
+        results = estimate(loop.body.results, outside | own)
+        stop = loop.stops and results.pop().value.item()
+        totals += [np.max(one.spread, initial=0, where=np.isfinite(one.spread)) for one in results]
+        state = [Estimate(one.value) for one in results]
+        if stop:
+            break
+    return [Estimate(one.value, one.spread + 2 * total) for one, total in zip(state, totals)]
