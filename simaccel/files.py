@@ -15,6 +15,10 @@ from simaccel.errors import SimaccelError
 StrPath = str | os.PathLike[str]
 
 
+def is_trace_file(workload: Any) -> bool:
+    return isinstance(workload, str | os.PathLike) and os.fspath(workload).lower().endswith((".yaml", ".yml"))
+
+
 def require_writable(path: StrPath) -> None:
     """Refuse now a path that `atomic_write` would refuse after the long work."""
     if not _is_stream(path):

@@ -41,6 +41,7 @@ sram_energy_exponent: 0.635   # energy goes as size^0.635 [C]: 76.1 pJ at 256 Ki
 sram_area_exponent: 1.06      # area goes as size^1.06 [C]: 0.89 mm2 at 256 KiB
 
 interconnect_pj_per_byte: 8   # [A] 1 pJ a bit, for a few millimetres of wire
+link_pj_per_bit: 5            # [A] a serial link between chips; the node does not change it
 leakage_mw_per_mm2: 10        # [A] of the scaled area, at any node
 
 dram_pj_per_bit:         # by the device's technology; the node does not change them

@@ -16,6 +16,7 @@ class Figure(NamedTuple):
 
 
 Row = Mapping[str, str | Figure]
+_LONG = 150  # rows
 
 
 def printable(text: str) -> str:
@@ -53,7 +54,7 @@ def amount(value: float, unit: str = "") -> Figure:
 
 def words(key: str) -> str:
     """A result's key as it reads in a sentence."""
-    return key.replace("_", " ").replace("dram", "DRAM")
+    return key.replace("_", " ").replace("dram", "DRAM").replace("dma", "DMA")
 
 
 def shares(parts: Mapping[str, float], least: float = 0.005) -> str:
@@ -71,10 +72,10 @@ def table(rows: Sequence[Row], width: int = 1000) -> str:
     lines = [list(map(printable, line)) for line in [list(rows[0]), *cells]]
     sides = ["<" if isinstance(cell, str) else ">" for cell in rows[0].values()]
     widths = [max(map(len, column)) for column in zip(*lines)]
-    texts = [column for column, side in enumerate(sides) if side == "<"]
+    texts = [column for column, side in enumerate(sides) if side == "<" and widths[column] > 14]
     for _ in range(sum(widths) + 2 * (len(widths) - 1) - width if texts else 0):
         widest = max(texts, key=widths.__getitem__)
-        if widths[widest] <= 8:
+        if widths[widest] <= 14:
             break
         widths[widest] -= 1
     lines.insert(1, ["-" * room for room in widths])
@@ -82,6 +83,15 @@ def table(rows: Sequence[Row], width: int = 1000) -> str:
         "  ".join(f"{_shorten(cell, room):{side}{room}}" for cell, side, room in zip(line, sides, widths)).rstrip()
         for line in lines
     )
+
+
+def layer_table(rows: Sequence[Row], weights: Sequence[float], width: int, all_layers: bool) -> str:
+    """A long table keeps, in their order, the rows that weigh most."""
+    if all_layers or len(rows) <= _LONG:
+        return table(rows, width)
+    kept = sorted(sorted(range(len(rows)), key=lambda row: -weights[row])[: _LONG // 3])
+    left_out = f"... and {len(rows) - len(kept):,} lesser layers; --all-layers or --csv gives them all"
+    return f"{table([rows[row] for row in kept], width)}\n{left_out}"
 
 
 def _shorten(text: str, room: int) -> str:

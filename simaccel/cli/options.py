@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from simaccel.errors import SimaccelError
-from simaccel.files import require_writable
+from simaccel.files import is_trace_file, require_writable
 
 if TYPE_CHECKING:
     from simaccel.hardware import Hardware
@@ -19,6 +19,10 @@ WORKLOAD_HELP = "An .onnx file, a built-in name, gemm:m=8,n=8,k=8, conv:..., net
 
 Workload = Annotated[str, Argument(metavar="WORKLOAD", help=WORKLOAD_HELP)]
 Config = Annotated[str, Option("--config", "-c", metavar="CONFIG", help="A preset's name, or a hardware file.")]
+OptionalConfig = Annotated[
+    str | None,
+    Option("--config", "-c", metavar="CONFIG", help="A preset's name, or a hardware file.  [default: a trace's, or edge]"),
+]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the config.")]
 Dim = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="Bind a symbolic dimension.")]
 Precision = Annotated[
@@ -56,13 +60,25 @@ def dimensions(dim: list[str] | None) -> dict[str, int]:
     return {name: int(value) for name, value in found.items()}
 
 
-def hardware(config: str, settings: list[str] | None = None, plugins: list[Path] | None = None) -> Hardware:
+def hardware(config: Any, settings: list[str] | None = None, plugins: list[Path] | None = None) -> Hardware:
     """The config with `--set` applied. Plugins load first, since they may add keys."""
     from simaccel.hardware import load_config
     from simaccel.plugins import load_plugins
 
     load_plugins(plugins or [])
     return load_config(config, overrides=pairs("--set", settings))
+
+
+def workload_and_hardware(
+    workload: str, config: str | None, settings: list[str] | None, plugins: list[Path] | None
+) -> tuple[Any, Hardware]:
+    """Without a config, a trace is read now, for the one that it names."""
+    if config is not None or not is_trace_file(workload):
+        return workload, hardware("edge" if config is None else config, settings, plugins)
+    from simaccel.api import default_config, load
+
+    trace = load(workload)
+    return trace, hardware(default_config(trace), settings, plugins)
 
 
 def require_outputs(*paths: Path | None, keep: Iterable[str | Path | None] = ()) -> None:

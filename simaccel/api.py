@@ -1,0 +1,103 @@
+"""The pipeline: load, compile, compute values if they are asked for, time, and report."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from simaccel.errors import WorkloadError
+from simaccel.files import StrPath, is_trace_file
+from simaccel.frontends import load_workload
+from simaccel.graph import Graph
+from simaccel.hardware import load_config
+from simaccel.program.commands import Program
+from simaccel.program.trace import Trace, read_trace
+from simaccel.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from simaccel.analysis.result import Result
+    from simaccel.hardware.loader import Config
+
+
+def simulate(
+    workload: Any,
+    config: Config | None = None,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
+    precision: str | None = None,
+    check: bool = False,
+    exact: bool = False,
+    seed: int = 0,
+    mapping: StrPath | None = None,
+    keep_runs: bool = False,
+    progress: Progress = silent,
+) -> Result:
+    """Run a workload on a chip: by default `edge`, or the one that a trace names.
+
+    The run is timing only unless `inputs` (even none, as `{}`) or `check` asks for values. A check that fails is
+    reported in `result.check`. `keep_runs` keeps when each command ran, for a timeline.
+    """
+    given_hardware = None if config is None else load_config(config)
+    from simaccel import compiler, program, timing  # late, so that a bad config is refused without waiting for Numba
+    from simaccel.analysis.assemble import assemble
+
+    host = dict.fromkeys(("load", "compile", "timing", "functional"), 0.0)
+    with _stage("load", host, progress):
+        source = load(workload, dims=dims, inputs=inputs, precision=precision, seed=seed)
+        hw = given_hardware or load_config(default_config(source))
+    if mapping and isinstance(source, Trace):
+        raise WorkloadError(f"a trace is mapped already, so it cannot take the mapping {os.fspath(mapping)!r}")
+    with _stage("compile", host, progress):
+        commands = source.program if isinstance(source, Trace) else compiler.compile_graph(source, hw, mapping)
+    values = None
+    if check or inputs is not None:
+        from simaccel.values import compute_values
+
+        values = compute_values(source, commands, hw, inputs or {}, check, seed, progress)
+    record = values.execution.record if values else None
+    if check or isinstance(source, Trace):
+        progress("verify", None)
+        program.verify(commands, hw, record)
+    with _stage("timing", host, progress):
+        on_the_way = functools.partial(progress, "timing")
+        timed = timing.time_program(commands, hw, record, exact=exact, keep_runs=keep_runs, progress=on_the_way)
+    result = assemble(commands, hw, timed)
+    result.host_seconds = host
+    if values:
+        values.add_to(result)
+    return result
+
+
+def load(
+    workload: Any,
+    *,
+    dims: Mapping[str, int] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    precision: str | None = None,
+    seed: int = 0,
+) -> Graph | Trace:
+    """Any workload as a graph or, if it is made of commands already, as a trace."""
+    if not isinstance(workload, Program | Trace) and not is_trace_file(workload):
+        return load_workload(workload, dims=dims, inputs=inputs, precision=precision, seed=seed)
+    if dims or precision:
+        raise WorkloadError(f"a trace's shapes and types are fixed, so it cannot take {dims or precision!r}")
+    if isinstance(workload, Program):
+        return Trace(workload)
+    return workload if isinstance(workload, Trace) else read_trace(workload)
+
+
+def default_config(source: Any) -> Config:
+    return (source.config if isinstance(source, Trace) else None) or "edge"
+
+
+@contextlib.contextmanager
+def _stage(name: str, host_seconds: dict[str, float], progress: Progress) -> Iterator[None]:
+    progress(name, None)
+    start = time.perf_counter()
+    yield
+    host_seconds[name] += time.perf_counter() - start

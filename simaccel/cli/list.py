@@ -1,0 +1,26 @@
+"""simaccel list"""
+
+from __future__ import annotations
+
+from simaccel.analysis import text
+from simaccel.cli import options, terminal
+
+
+def list_(json: options.Json = False) -> None:
+    """List the presets and the built-in workloads."""
+    from simaccel.analysis.result import FORMAT_VERSION
+    from simaccel.frontends import BUILT_INS
+    from simaccel.hardware import load_config, preset_names
+    from simaccel.hardware.dram import device_names
+
+    listed = {
+        "presets": {name: load_config(name).description for name in preset_names()},
+        "workloads": BUILT_INS,
+    }
+    if json:
+        terminal.show_json({"format_version": FORMAT_VERSION, **listed, "dram_devices": device_names()})
+        return
+    for kind, described in listed.items():
+        lines = [(f"  {name}", description) for name, description in described.items()]
+        terminal.show(f"{text.words(kind).capitalize()}\n{text.facts(lines, terminal.width())}\n")
+    terminal.show(text.facts([("DRAM devices", ", ".join(device_names()))], terminal.width()))

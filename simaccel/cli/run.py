@@ -1,0 +1,86 @@
+"""simaccel run"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from simaccel.cli import options, terminal
+from simaccel.cli.progress import progress_bar
+from simaccel.errors import CheckError, SimaccelError
+from simaccel.files import write_csv
+
+Output = Annotated[Path | None, Option("--output", metavar="FILE.npz", help="Store the outputs' values by name.")]
+Timeline = Annotated[Path | None, Option("--timeline", metavar="FILE", help="Write a Chrome trace, for Perfetto.")]
+TimelineLayers = Annotated[
+    list[str] | None,
+    Option("--timeline-layers", metavar="PATTERN", help="Keep the timeline to layers with such names, as in 'conv*'."),
+]
+
+
+def run(
+    workload: options.Workload,
+    config: options.OptionalConfig = None,
+    settings: options.Set = None,
+    dim: options.Dim = None,
+    precision: options.Precision = None,
+    exact: options.Exact = False,
+    check: options.Check = False,
+    given: options.Input = None,
+    output: Output = None,
+    seed: options.Seed = 0,
+    mapping: options.Mapping = None,
+    plugin: options.Plugin = None,
+    json: options.Json = False,
+    csv: options.Csv = None,
+    timeline: Timeline = None,
+    timeline_layers: TimelineLayers = None,
+    report: options.Report = None,
+    all_layers: options.AllLayers = False,
+) -> None:
+    """Time a workload, layer by layer, and compute or check its values if asked."""
+    if timeline_layers and not timeline:
+        raise SimaccelError("--timeline-layers needs --timeline FILE")
+    dims, files = options.dimensions(dim), options.pairs("--input", given)
+    read = [workload, config, mapping, *(plugin or ()), *files.values()]
+    options.require_outputs(output, csv, timeline, report, keep=read)
+    source, hw = options.workload_and_hardware(workload, config, settings, plugin)
+    with progress_bar() as progress:
+        from simaccel.api import simulate
+        from simaccel.array_files import read_array, write_arrays
+
+        inputs = {name: read_array(path) for name, path in files.items()} if files or output else None
+        result = simulate(
+            source,
+            hw,
+            inputs=inputs,
+            dims=dims,
+            precision=precision,
+            check=check,
+            exact=exact,
+            seed=seed,
+            mapping=mapping,
+            keep_runs=bool(timeline or report),
+            progress=progress,
+        )
+        progress("writing", None)
+        if output:
+            result.notes += write_arrays(output, result.outputs)
+        if csv:
+            write_csv(csv, result.records())
+        if timeline:
+            from simaccel.analysis.timeline import write_timeline
+
+            write_timeline(timeline, result.program, hw, result.timing, timeline_layers or ())
+        if report:
+            from simaccel.analysis.report.run import write_report
+
+            write_report(report, result.title, {"": result})
+    if json:
+        terminal.show_json(result.to_dict())
+    else:
+        terminal.show(result.to_text(terminal.width(), all_layers))
+    if result.check and not result.check.passed:
+        raise CheckError(f"the check failed: {result.check.message}")
