@@ -28,9 +28,13 @@ def _slices(over: Any, index: Tensor, axis: int) -> Any:
 
 
 def _like(state: Any, following: Any) -> Any:
-    """What a body returned, arranged and typed as its state."""
-    expect(following is not None, "a loop's body must return the next state")
-    return map_leaves(as_type_of, state, following)
+    """What a body returned, arranged as `state` is. Plain values take its types."""
+
+    def typed(old: Tensor, new: Any) -> Tensor:
+        expect(new is not None and len(leaves(new)) == 1, f"expected one tensor like {old}, not {type(new).__name__}")
+        return as_type_of(old, leaves(new)[0])
+
+    return map_leaves(typed, state, following)
 
 
 @operator
@@ -114,7 +118,7 @@ def cond(flag: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
         return leaves(arrangement)
 
     def false_side() -> list[Tensor]:
-        return leaves(map_leaves(as_type_of, arrangement, if_false(*operands)))
+        return leaves(_like(arrangement, if_false(*operands)))
 
     results = branch(any_true(as_tensor(flag)), true_side, false_side)
     return with_leaves(arrangement, results)
