@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from simaccel.check.compare import END_TO_END_TOLERANCE, LAYER_TOLERANCE, Judge, Verdict, compare
 from simaccel.check.cuts import Cut, find_cuts
+from simaccel.check.verdicts import END_TO_END_TOLERANCE, LAYER_TOLERANCE, Judge, Verdict, compare
 from simaccel.dtypes import DType
 from simaccel.frontends.onnx import OnnxGraph
 from simaccel.graph import Graph, Tensor
@@ -35,7 +35,7 @@ class Check:
         if layer is not None:
             self.layers[layer.name] = max(self.layers.get(layer.name, 0.0), verdict.error)
         if self.passed and verdict.difference:
-            self.passed, self.failed_layer = False, layer and layer.name
+            self.passed, self.failed_layer = False, layer.name if layer else None
             where = what if layer is None else f"layer {layer.name!r} ({what})"
             self.message = f"{where} differs from the reference: {verdict.difference}"
 

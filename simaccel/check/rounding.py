@@ -87,7 +87,7 @@ def _radius(node: Node, inputs: list[Estimate], value: np.ndarray) -> np.ndarray
         case p.Map():
             return _map(node, primitive, inputs, value)
         case p.Contract():
-            return _contraction(primitive, *inputs, value, dtype)
+            return _contraction(primitive, inputs[0], inputs[1], value, dtype)
         case p.Reduce() | p.Running():
             return _reduction(primitive, inputs[0], value, dtype)
         case p.Gather() | p.Scatter():
@@ -149,8 +149,9 @@ def _map(node: Node, step: p.Map, inputs: list[Estimate], value: np.ndarray) -> 
 def _comparison(name: str, a: Estimate, b: Estimate) -> np.ndarray:
     gap, reach = np.abs(real(a.value) - real(b.value)), a.spread + b.spread
     close = (gap <= reach) & (reach > 0)
-    if name in ("eq", "ne") and not (close & (gap > 0)).any():
-        return np.zeros(gap.shape)  # an element stays equal to the maximum of its row unless another comes close
+    row = tuple(axis for axis, stride in enumerate(b.value.strides) if not stride)
+    if name in ("eq", "ne") and row:  # an element stays equal to the maximum of its row unless another comes close
+        close = close & ((gap > 0) | (close.sum(row, keepdims=True) > 1))
     return close.astype(np.float64)
 
 

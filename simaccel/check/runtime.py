@@ -27,6 +27,8 @@ def run_cut(
     """The model's outputs and each value in `cuts`, all computed from the given values of the cuts before them."""
     if any(node.op_type in _BYTE_PRODUCTS for node in graph.model.graph.node) and _saturates():
         raise Unavailable("its int8 products saturate on this processor")
+    if any(map(_is_dilated_same_pool, graph.model.graph.node)):
+        raise Unavailable("it ignores the dilations of a pool with automatic padding")
     model = onnx.ModelProto()
     model.CopyFrom(graph.model)
     body = model.graph
@@ -66,6 +68,12 @@ def _run(
         return session.run(list(wanted), {name: np.asarray(array, order="C") for name, array in feed.items()})
     except Exception as error:  # its exceptions have no common base
         raise Unavailable(" ".join(str(error).split())[:300]) from None
+
+
+def _is_dilated_same_pool(node: onnx.NodeProto) -> bool:
+    same = any(attribute.name == "auto_pad" and attribute.s.startswith(b"SAME") for attribute in node.attribute)
+    dilated = any(attribute.name == "dilations" and set(attribute.ints) - {1} for attribute in node.attribute)
+    return node.op_type.endswith("Pool") and same and dilated
 
 
 def _saturates() -> bool:
