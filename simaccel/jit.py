@@ -2,37 +2,104 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
+import pickle
+import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
 import platformdirs
+from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 
-_SHARED_SOURCES = [Path(__file__).with_name(name) for name in ("jit.py", "dtypes.py", "elementwise.py")]
+from simaccel.compiling import announce
+from simaccel.errors import SimaccelError
+from simaccel.files import atomic_write
+
+_PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(rb"^from simaccel([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 @functools.cache
-def _cache_folder(package: Path) -> str:
-    """Numba sees edits to a kernel's own file only, so the folder is named after every kernel file beside it."""
-    sources = (path.read_bytes() for path in sorted(package.glob("*.py")))
-    kernels = [source for source in sources if b"numba" in source or b"simaccel.jit" in source]
-    digest = hashlib.sha256(b"".join(kernels + [path.read_bytes() for path in _SHARED_SOURCES]))
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("simaccel")
-    return str(Path(root, digest.hexdigest()[:16]))
+def _read(path: Path) -> tuple[bytes, list[Path]]:
+    """A file's source and, if it holds kernels, the modules of ours that it imports."""
+    source, modules = path.read_bytes(), []
+    if path != Path(__file__) and re.search(rb"numba|simaccel\.jit|functional\.native", source):
+        for module, names in _IMPORT.findall(source):
+            parent = _PACKAGE.joinpath(*module.decode().split("."))
+            modules += [parent / name for name in re.findall(r"\w+", names.decode())] if parent.is_dir() else [parent]
+    return source, [file for module in modules if (file := module.with_suffix(".py")).exists()]
+
+
+@functools.cache
+def _source_digest(path: Path) -> str:
+    """Covers all that a file's kernels may have compiled into them."""
+    paths = [path]
+    for known in paths:
+        paths += [module for module in dict.fromkeys(_read(known)[1]) if module not in paths]
+    return hashlib.sha256(b"".join(_read(known)[0] for known in paths)).hexdigest()
+
+
+class _Cache(caching.NullCache):
+    """One file for each compiled function, named after all that it depends on.
+
+    Numba's own cache misses edits to a callee in another file, and has an index that two processes can garble.
+    """
+
+    compiling: ClassVar[int] = 0  # functions under way: callees compile within their callers
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.digest = _source_digest(Path(function.__code__.co_filename))
+
+    def _path(self, arguments: Any, context: Any) -> Path:
+        config: Any = numba.config
+        host = sys.version, numba.__version__, context.codegen().magic_tuple(), config.BOUNDSCHECK
+        key = hashlib.sha256(repr((self.digest, self.function.__qualname__, arguments, host)).encode())
+        root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("simaccel")
+        return Path(root, f"{self.function.__name__}-{key.hexdigest()[:24]}.nbc")
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            stored = pickle.loads(self._path(sig, target_context).read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._count(1)
+            return None
+        # Compiled code needs only the runtime. Setting up the whole compiler would take longer than most runs.
+        rtsys.initialize(target_context)
+        return compiler.CompileResult._rebuild(target_context, *stored)
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        self._count(-1)
+        if cres.library.has_dynamic_globals:
+            return
+        path = self._path(sig, cres.target_context)
+        with contextlib.suppress(OSError, SimaccelError):  # with nowhere to write, each process compiles anew
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(path, "wb") as file:
+                file.write(serialize.dumps(cres._reduce()))
+
+    @classmethod
+    def _count(cls, change: int) -> None:
+        cls.compiling += change
+        if cls.compiling == (change > 0):
+            announce(change > 0)
 
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """`numba.njit`, cached in the user's cache folder, so that a read-only install compiles once too."""
+    """`numba.njit`, cached in the user's cache folder, so that a read-only install compiles once too.
+
+    A nested function is cached only once it has a `__qualname__` that tells its variants apart.
+    """
     if function is None:
         return functools.partial(kernel, **options)
-    config: Any = numba.config
-    users_folder = config.CACHE_DIR
-    config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
-    try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-    finally:
-        config.CACHE_DIR = users_folder
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    if "<locals>" not in function.__qualname__ and not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        compiled._cache = _Cache(function)
+    return compiled

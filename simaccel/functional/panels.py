@@ -1,0 +1,156 @@
+"""The inner kernel of matrix multiplication: a block of sums that stays in the host's vector registers.
+
+It is written with LLVM's vector types, which compile for any processor. Rows and summed steps are reached through
+tables of offsets, so a convolution reads its windows in place.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from simaccel.dtypes import DType
+from simaccel.functional.native import routine
+
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+# The heights of blocks that are 1, 2, ... vectors wide. The tallest leave a few registers for the operands.
+_HEIGHTS = ((1, 8), (1, 4, 8), (2, 8), (1, 3, 6))
+if _TRIPLE.startswith("x86") and VECTOR_BYTES < 64:
+    _HEIGHTS = ((1, 8), (1, 3, 6))
+PANEL_BYTES = VECTOR_BYTES * len(_HEIGHTS)
+TALLEST = 8
+
+_WORD, _INDEX = ir.IntType(64), ir.IntType(32)
+
+
+class _Block:
+    """Emits the code of one block."""
+
+    def __init__(self, builder: ir.IRBuilder, dtype: DType) -> None:
+        self.builder, self.dtype, self.lanes = builder, dtype, 8 * VECTOR_BYTES // dtype.bits
+        floats = {32: ir.FloatType(), 64: ir.DoubleType()}
+        self.element = floats[dtype.bits] if dtype.is_float else ir.IntType(dtype.bits)
+        self.vector = ir.VectorType(self.element, self.lanes)
+        self.suffix = f"v{self.lanes}{'f' if dtype.is_float else 'i'}{dtype.bits}"
+
+    def call(self, name: str, result: ir.Type, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+
+    def pointer(self, base: Any, offset: Any, kind: ir.Type) -> Any:
+        return self.builder.bitcast(self.builder.gep(base, [offset]), kind.as_pointer())
+
+    def load(self, base: Any, offset: Any, kind: ir.Type) -> Any:
+        return self.builder.load(self.pointer(base, offset, kind), align=1)
+
+    def entry(self, offsets: Any, index: Any) -> Any:
+        return self.load(offsets, self.builder.shl(index, _WORD(3)), _WORD)
+
+    def repeat(self, scalar: Any) -> Any:
+        empty = ir.Constant(ir.VectorType(scalar.type, self.lanes), ir.Undefined)
+        first = ir.Constant(ir.VectorType(_INDEX, self.lanes), None)
+        return self.builder.shuffle_vector(self.builder.insert_element(empty, scalar, _INDEX(0)), empty, first)
+
+    def multiply_add(self, a: Any, b: Any, total: Any) -> Any:
+        if self.dtype.is_float:
+            return self.call(f"llvm.fmuladd.{self.suffix}", self.vector, a, b, total)
+        return self.builder.add(total, self.builder.mul(a, b))
+
+    def emit(self, height: int, width: int, paired: bool, arguments: list[Any]) -> None:
+        builder, zero = self.builder, ir.Constant(self.vector, None)
+        a, a_rows, a_steps, b, b_steps, c, c_rows = (builder.inttoptr(x, cgutils.voidptr_t) for x in arguments[:7])
+        rows, lanes, steps, accumulate = arguments[7:]
+        starts = [builder.gep(a, [self.entry(a_rows, _WORD(row))]) for row in range(height)]
+        offsets = [_WORD(VECTOR_BYTES * column) for column in range(width)]
+        sums = [[cgutils.alloca_once_value(builder, zero) for _ in offsets] for _ in starts]
+        with cgutils.for_range(builder, steps) as loop:
+            a_step, b_row = self.entry(a_steps, loop.index), builder.gep(b, [self.entry(b_steps, loop.index)])
+            rights = [self.load(b_row, offset, self.vector) for offset in offsets]
+            for start, totals in zip(starts, sums):
+                if paired:
+                    lefts = [self.load(builder.gep(start, [a_step]), offset, self.vector) for offset in offsets]
+                else:
+                    lefts = [self.repeat(self.load(start, a_step, self.element))] * width
+                for left, right, total in zip(lefts, rights, totals):
+                    builder.store(self.multiply_add(left, right, builder.load(total)), total)
+
+        numbers = ir.Constant(
+            ir.VectorType(_INDEX, self.lanes), list(range((width - 1) * self.lanes, width * self.lanes))
+        )
+        ragged = builder.icmp_signed("<", numbers, self.repeat(builder.trunc(lanes, _INDEX)))
+        masks = [ir.Constant(ragged.type, [1] * self.lanes)] * (width - 1) + [ragged]
+        resumes = builder.icmp_signed("!=", accumulate, _WORD(0))
+        add = builder.fadd if self.dtype.is_float else builder.add
+        for row, totals in enumerate(sums):
+            with builder.if_then(builder.icmp_signed("<", _WORD(row), rows), likely=True):
+                c_row = builder.gep(c, [self.entry(c_rows, _WORD(row))])
+                places = [self.pointer(c_row, offset, self.vector) for offset in offsets]
+                with builder.if_then(resumes):
+                    for place, mask, total in zip(places, masks, totals):
+                        old = self.call(f"llvm.masked.load.{self.suffix}.p0", self.vector, place, _INDEX(1), mask, zero)
+                        builder.store(add(old, builder.load(total)), total)
+                for place, mask, total in zip(places, masks, totals):
+                    name = f"llvm.masked.store.{self.suffix}.p0"
+                    self.call(name, ir.VoidType(), builder.load(total), place, _INDEX(1), mask)
+
+
+def _block(dtype: DType, paired: bool) -> Any:
+    @intrinsic
+    def block(typing: Any, arguments: Any) -> Any:
+        """Multiplies with the block that suits the rows and lanes left, and returns its height."""
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            words, writer = cgutils.unpack_tuple(builder, values[0]), _Block(builder, dtype)
+            rows, lanes = words[7:9]
+            done = cgutils.alloca_once_value(builder, _WORD(0))
+            vectors = builder.udiv(builder.add(lanes, _WORD(writer.lanes - 1)), _WORD(writer.lanes))
+            for width, heights in enumerate(_HEIGHTS, 1):
+                for lower, height in zip((0, *heights), heights):
+                    enough = builder.icmp_signed("<=", rows, _WORD(height if height < heights[-1] else 2**62))
+                    suits = builder.and_(enough, builder.icmp_signed(">", rows, _WORD(lower)))
+                    with builder.if_then(builder.and_(suits, builder.icmp_signed("==", vectors, _WORD(width)))):
+                        writer.emit(height, width, paired, words)
+                        builder.store(_WORD(height), done)
+            return builder.load(done)
+
+        return types.int64(arguments), emit
+
+    return block
+
+
+@functools.cache
+def panel(dtype: DType, paired: bool) -> int:
+    """A kernel for all rows of up to PANEL_BYTES of lanes. Addresses and offsets are in bytes.
+
+    Lanes are adjacent in `b` and `c`. In `a` they are adjacent too if `paired`, and otherwise share one element.
+    The table `a_rows` must go on for TALLEST entries past the last row.
+    """
+    block = _block(dtype, paired)
+
+    def multiply(
+        a: int,
+        a_rows: int,
+        a_steps: int,
+        b: int,
+        b_steps: int,
+        c: int,
+        c_rows: int,
+        rows: int,
+        lanes: int,
+        steps: int,
+        accumulate: int,
+    ) -> None:
+        row = 0
+        while row < rows:
+            row += block(
+                (a, a_rows + 8 * row, a_steps, b, b_steps, c, c_rows + 8 * row, rows - row, lanes, steps, accumulate)
+            )
+
+    return routine(multiply, dtype, paired)

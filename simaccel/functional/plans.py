@@ -1,0 +1,49 @@
+"""Chooses each command's kernel, so that only those a program uses are compiled or loaded."""
+
+from __future__ import annotations
+
+import functools
+
+from simaccel.dtypes import DType
+from simaccel.errors import ProgramError
+from simaccel.functional.custom import row_kernel
+from simaccel.functional.expressions import custom_plan, vector_plan
+from simaccel.functional.job import Plan
+from simaccel.functional.matmul import matmul_plan, sparse_plan
+from simaccel.functional.numbers import bits_of
+from simaccel.functional.transfers import copy_plan, indexed_plan
+from simaccel.hardware import Hardware
+from simaccel.program.commands import Command, Copy, Custom, Fill, Gather, Indexed, Matmul, Step, Vector
+
+
+@functools.lru_cache(maxsize=1024)
+def _vector_plan(
+    operands: tuple[DType | None, ...], expression: tuple[Step, ...], reduce: str | None, running: bool, zeros: str
+) -> Plan:
+    """`zeros` keeps apart expressions that differ only as 0.0 and -0.0 do, which compare equal."""
+    return vector_plan(operands, expression, reduce, running)
+
+
+def plan_for(command: Command, hw: Hardware) -> Plan | None:
+    """None for a read, which changes no memory."""
+    operands = tuple([access.buffer and access.buffer.dtype for access in command.operands])
+    if isinstance(command, Vector) and operands[-1]:
+        zeros = repr([step.value for step in command.expression if step.operation == "constant" and not step.value])
+        return _vector_plan(operands, command.expression, command.reduce, command.running is not None, zeros)
+    dtypes = [dtype for dtype in operands if dtype]
+    if len(dtypes) < len(operands):
+        raise ProgramError(f"{command} has a position where it needs a buffer")
+    source, target = dtypes[0], dtypes[-1]
+    if isinstance(command, Matmul):
+        return sparse_plan(*dtypes, command.sparsity[0]) if command.sparsity else matmul_plan(*dtypes)
+    if isinstance(command, Custom):
+        function = hw.units[command.unit].kernel(command.operator)
+        return custom_plan(operands, row_kernel(function, tuple(dtypes[:-1]), target), command.parameters)
+    if source.bits != target.bits:
+        raise ProgramError(f"{command} cannot move {source} to {target}")
+    if isinstance(command, Copy | Fill):
+        return copy_plan(target.bits, bits_of(command.value, target))
+    if isinstance(command, Indexed):
+        combine = getattr(command, "combine", None)
+        return indexed_plan(target, dtypes[1], isinstance(command, Gather), command.step, command.limit, combine)
+    return None
