@@ -23,6 +23,7 @@ from simaccel.errors import SimaccelError
 from simaccel.files import atomic_write
 
 _PACKAGE = Path(__file__).parent
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _IMPORT = re.compile(rb"^from simaccel([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
@@ -99,7 +100,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return functools.partial(kernel, **options)
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled: Any = numba.njit(**(_OPTIONS | options))(function)
     if "<locals>" not in function.__qualname__ and not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         compiled._cache = _Cache(function)
     return compiled
