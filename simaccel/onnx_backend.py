@@ -30,7 +30,7 @@ class PreparedModel(base.BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or by name, for inputs by name, by position, or a single array."""
         arrays = {name: _array(value) for name, value in self._by_name(inputs).items()}
-        result = simulate(self.model, self.hardware, inputs=arrays, values=True, **self.options, **kwargs)
+        result = simulate(self.model, self.hardware, inputs=arrays, **self.options, **kwargs)
         names = [output.name for output in self.model.graph.output]
         return base.namedtupledict("Outputs", names)(*(result.outputs[name] for name in names))
 

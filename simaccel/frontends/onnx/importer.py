@@ -19,7 +19,7 @@ from simaccel.graph.primitives import expect
 from simaccel.limits import MAX_ONNX_NESTING, MAX_ONNX_NODES
 
 # What a binding or the onnx library raises on a node whose inputs or attributes make no sense.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, RuntimeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)

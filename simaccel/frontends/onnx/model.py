@@ -20,6 +20,7 @@ from simaccel.frontends.onnx.importer import Importer, Problem, Scope, lookup
 from simaccel.frontends.onnx.protos import ModelProto, ValueInfoProto
 from simaccel.frontends.onnx.registry import given_values, specialised_inputs
 from simaccel.frontends.onnx.types import onnx_dtype
+from simaccel.graph import Tensor
 from simaccel.graph.primitives import expect
 
 NEWEST_OPSET = 29  # a later one may change what an operator means
@@ -32,6 +33,8 @@ def import_model(source: Any, dims: Mapping[str, int], inputs: Mapping[str, Any]
         return _import(source if path is None else _read(path), path, dims, inputs)
     except WorkloadError as error:
         raise type(error)(f"{path or 'the ONNX model'}: {error}") from error.__cause__
+    except TypeError as error:  # protobuf gives bytes for a name that is not UTF-8
+        raise WorkloadError(f"{path or 'the ONNX model'} is damaged: a name or a version in it is not valid") from error
 
 
 def _read(path: Path) -> ModelProto:
@@ -56,7 +59,8 @@ def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], input
     scope.values.update(graph.inputs)
     given = {tensor: arrays[name] for name, tensor in graph.inputs.items() if name in arrays}
     given_values.set({tensor: _typed(array, tensor.dtype) for tensor, array in given.items()})
-    specialised_inputs.set(specialised := set())
+    specialised: set[Tensor] = set()
+    specialised_inputs.set(specialised)
     importer = Importer(model, Storage(path))
     try:
         importer.initialise(model.graph, scope)
@@ -69,6 +73,7 @@ def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], input
         if info.name not in graph.outputs:
             graph.output(info.name, lookup(scope, info.name))
     for name, tensor in scope.values.items():
+        expect(isinstance(name, str), f"the name {name!r} is not UTF-8")
         if tensor is not None:
             graph.values[name], tensor.name = tensor, tensor.name or name
     graph.data_files = [path.parent / location for location in importer.storage.files] if path else []

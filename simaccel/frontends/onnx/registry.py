@@ -16,6 +16,7 @@ import numpy as np
 from simaccel.errors import WorkloadError
 from simaccel.graph import Tensor, evaluate, topological
 from simaccel.graph.primitives import Input
+from simaccel.limits import MAX_SHAPE_VALUES
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -93,6 +94,8 @@ def known(value: Any) -> np.ndarray:
     """The value of a tensor (or attribute) at compile time. The program is specialised to the inputs behind it."""
     if not isinstance(value, Tensor):
         return np.asarray(value)
+    if value.size > MAX_SHAPE_VALUES:
+        raise WorkloadError(f"{value} decides a shape, but has more than {MAX_SHAPE_VALUES:,} elements")
     given, needed = given_values.get(), _inputs_behind(value)
     for tensor in sorted(needed, key=lambda tensor: tensor.node.serial):
         if (name := tensor.name) is None:

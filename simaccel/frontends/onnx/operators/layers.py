@@ -118,7 +118,7 @@ def _indices_of_maxima(x: Tensor, along: list[Sweep], maxima: Tensor, column_maj
         own = own - sweep.before
         hit, place = hit & (own >= 0) & (own < sweep.extent), place * sweep.extent + own
     space = x.shape[2:]
-    first = ops.reduce_min(ops.where(hit, place, math.prod(space) - 1), taps)
+    first: Any = ops.reduce_min(ops.where(hit, place, math.prod(space) - 1), taps)
     if column_major:
         first = sum(first // math.prod(space[i + 1 :]) % space[i] * math.prod(space[:i]) for i in range(len(space)))
     return (positions(first, 0) * x.shape[1] + positions(first, 1)) * math.prod(space) + first

@@ -105,8 +105,8 @@ def _float_form(node: OnnxNode) -> Callable[..., Any]:
 
 @onnx_operator("QLinearAdd", "QLinearMul", domain=_CONTRIB)
 def qlinear_binary(*inputs: Any, node: OnnxNode) -> Tensor:
-    a, b, (scale, zero, *_) = inputs[:3], inputs[3:6], (*inputs[6:], None)
-    return _requantize(_float_form(node)(ops.dequantize(*a), ops.dequantize(*b)), scale, zero, a[0])
+    real = _float_form(node)(ops.dequantize(*inputs[:3]), ops.dequantize(*inputs[3:6]))
+    return _requantize(real, inputs[6], inputs[7] if inputs[7:] else None, inputs[0])
 
 
 @onnx_operator("QLinearSigmoid", "QLinearLeakyRelu", "QLinearGlobalAveragePool", domain=_CONTRIB)
