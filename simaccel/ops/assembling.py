@@ -1,4 +1,4 @@
-"""Fill, pad and repeat"""
+"""Fill, pad and repeat."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from simaccel.dtypes import DType
+from simaccel.errors import WorkloadError
 from simaccel.graph import Tensor, as_tensor, constant, elementwise, operator
 from simaccel.graph.primitives import Pad, Repeat, expect
 from simaccel.graph.tensor import apply
@@ -21,8 +22,8 @@ _PAD_MODES = ("constant", "edge", "reflect", "wrap")
 def counts(values: np.ndarray, what: str, least: int = 0) -> tuple[int, ...]:
     """Whole numbers, read flat."""
     listed = values.ravel().tolist()
-    expect(values.dtype.kind != "b" and all(isinstance(n, int) for n in listed), f"{what} must be integers: {values}")
-    expect(min(listed, default=least) >= least, f"{what} must be {least} or more: {values}")
+    if values.dtype.kind == "b" or not all(isinstance(number, int) and number >= least for number in listed):
+        raise WorkloadError(f"{what} must be integers, each {least} or more, not {values}")
     return tuple(listed)
 
 

@@ -1,4 +1,4 @@
-"""Control flow"""
+"""Control flow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gathers, scatters and selection"""
+"""Gathers, scatters and selection."""
 
 from __future__ import annotations
 

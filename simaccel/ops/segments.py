@@ -1,4 +1,4 @@
-"""Packed batches of ragged segments"""
+"""Packed batches of ragged segments."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Shapes and layouts"""
+"""Shapes and layouts."""
 
 from __future__ import annotations
 

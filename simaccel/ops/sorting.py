@@ -1,4 +1,4 @@
-"""Sorting"""
+"""Sorting."""
 
 from __future__ import annotations
 
