@@ -22,13 +22,23 @@ if TYPE_CHECKING:
     from simaccel import ops, testing
     from simaccel.analysis.result import Result
     from simaccel.api import simulate
+    from simaccel.explore.compare import compare
+    from simaccel.explore.explain import explain
+    from simaccel.explore.search import search
+    from simaccel.explore.study import load_study
+    from simaccel.explore.sweep import sweep
     from simaccel.frontends import load_workload
-    from simaccel.graph import Graph, Tensor
+    from simaccel.frontends.onnx import onnx_operator
+    from simaccel.graph import Graph, Tensor, operator
     from simaccel.hardware import Hardware, load_config
+    from simaccel.plugins import load_plugins
+    from simaccel.program.builder import Builder
+    from simaccel.program.trace import read_trace, write_trace
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Builder",
     "CheckError",
     "ConfigError",
     "Graph",
@@ -40,22 +50,43 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "WorkloadError",
+    "compare",
+    "explain",
     "load_config",
+    "load_plugins",
+    "load_study",
     "load_workload",
+    "onnx_operator",
+    "operator",
     "ops",
+    "read_trace",
+    "search",
     "simulate",
+    "sweep",
     "testing",
+    "write_trace",
 ]
 
-_MODULES = ("onnx_backend", "ops", "testing")
+_MODULES = ("llm", "onnx_backend", "ops", "testing")
 _HOMES = {
+    "Builder": "program.builder",
     "Graph": "graph",
     "Hardware": "hardware",
     "Result": "analysis.result",
     "Tensor": "graph",
+    "compare": "explore.compare",
+    "explain": "explore.explain",
     "load_config": "hardware",
+    "load_plugins": "plugins",
+    "load_study": "explore.study",
     "load_workload": "frontends",
+    "onnx_operator": "frontends.onnx",
+    "operator": "graph",
+    "read_trace": "program.trace",
+    "search": "explore.search",
     "simulate": "api",
+    "sweep": "explore.sweep",
+    "write_trace": "program.trace",
 }
 
 

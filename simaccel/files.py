@@ -26,6 +26,11 @@ def require_writable(path: StrPath) -> None:
             pass
 
 
+def make_folder(path: Path) -> None:
+    with _refusing(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
 @contextlib.contextmanager
 def atomic_write(path: StrPath, mode: str = "w") -> Iterator[IO[Any]]:
     """A file, in UTF-8 or with mode "wb" binary, that takes the place of `path` only if the block ends well."""

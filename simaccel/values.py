@@ -61,7 +61,9 @@ def compute_values(
     on_label = labelled.__setitem__ if check else None
     execution = execute(program, hw, inputs, on_label=on_label, progress=functools.partial(progress, "values"))
     drawn = ", ".join(name for name in inputs if name not in given)
-    values = Values(execution, [f"These inputs were not given, and are random with seed {seed}: {drawn}."] * bool(drawn))
+    values = Values(
+        execution, [f"These inputs were not given, and are random with seed {seed}: {drawn}."] * bool(drawn)
+    )
     if check and isinstance(source, Trace):
         _check_trace(values, source, inputs)
     elif check:

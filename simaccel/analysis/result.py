@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from simaccel.analysis import summary, text
 from simaccel.errors import SimaccelError
+from simaccel.files import StrPath
 
 if TYPE_CHECKING:
     import numpy as np
@@ -201,6 +202,12 @@ class Result(_Record, Tabular):
 
     def to_text(self, width: int = 1000, all_layers: bool = False) -> str:
         return summary.to_text(self, width, all_layers)
+
+    def write_report(self, path: StrPath) -> None:
+        """What `--report` writes. It has a timeline if the run was simulated with `keep_runs`."""
+        from simaccel.analysis.report.run import write_report
+
+        write_report(path, self.title, {"": self})
 
 
 def _scalars(record: _Record, but: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -106,6 +106,5 @@ def to_text(result: Result, width: int, all_layers: bool) -> str:
     hidden = ("op", "share", "MACs") if width < _WIDE else ()
     rows = [{name: cell for name, cell in row.items() if name not in hidden} for row in result.rows()]
     layers = text.layer_table(rows, [layer.cycles for layer in result.layers], width, all_layers)
-    notes = [("note", note) for note in result.notes]
-    parts = [layers, text.facts(notes, width), f"{text.printable(result.title)}\n{text.facts(details(result), width)}"]
-    return "\n\n".join(filter(None, parts))
+    notes = text.facts([("note", note) for note in result.notes], width)
+    return text.paragraphs(layers, notes, f"{text.printable(result.title)}\n{text.facts(details(result), width)}")

@@ -112,3 +112,7 @@ def facts(items: Sequence[tuple[str, str]], width: int = 1000) -> str:
         )
         for label, value in items
     )
+
+
+def paragraphs(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))

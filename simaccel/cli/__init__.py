@@ -16,6 +16,7 @@ import typer
 from simaccel import SimaccelError, __version__
 
 _SUBCOMMANDS = ("run", "compare", "explain", "inspect", "lower", "llm", "sweep", "search", "calibrate", "list")
+_MODULES = {"search": "sweep"}
 
 
 def _print_version(asked: bool) -> None:
@@ -42,8 +43,8 @@ def _application(first_argument: str) -> typer.Typer:
     )
     app.callback()(_root)
     for name in [first_argument] if first_argument in _SUBCOMMANDS else _SUBCOMMANDS:
-        if importlib.util.find_spec(f"simaccel.cli.{name}"):  # TEMPORARY
-            module = importlib.import_module(f"simaccel.cli.{name}")
+        if importlib.util.find_spec(f"simaccel.cli.{_MODULES.get(name, name)}"):  # TEMPORARY
+            module = importlib.import_module(f"simaccel.cli.{_MODULES.get(name, name)}")
             app.command(name)(getattr(module, name, None) or getattr(module, f"{name}_"))
     return app
 
@@ -51,7 +52,7 @@ def _application(first_argument: str) -> typer.Typer:
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit status."""
     try:
-        _application(arguments[0] if arguments else "")(list(arguments), prog_name="simaccel")
+        _application(arguments[0] if arguments else "")([*arguments], prog_name="simaccel")
     except SystemExit as stop:
         return int(stop.code or 0)
     except SimaccelError as error:

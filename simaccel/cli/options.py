@@ -15,13 +15,17 @@ from simaccel.files import is_trace_file, require_writable
 if TYPE_CHECKING:
     from simaccel.hardware import Hardware
 
-WORKLOAD_HELP = "An .onnx file, a built-in name, gemm:m=8,n=8,k=8, conv:..., net.py:build, a layer .csv or a trace .yaml."
+WORKLOAD_HELP = (
+    "An .onnx file, a built-in name, gemm:m=8,n=8,k=8, conv:..., net.py:build, a layer .csv or a trace .yaml."
+)
 
 Workload = Annotated[str, Argument(metavar="WORKLOAD", help=WORKLOAD_HELP)]
 Config = Annotated[str, Option("--config", "-c", metavar="CONFIG", help="A preset's name, or a hardware file.")]
 OptionalConfig = Annotated[
     str | None,
-    Option("--config", "-c", metavar="CONFIG", help="A preset's name, or a hardware file.  [default: a trace's, or edge]"),
+    Option(
+        "--config", "-c", metavar="CONFIG", help="A preset's name, or a hardware file.  [default: a trace's, or edge]"
+    ),
 ]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the config.")]
 Dim = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="Bind a symbolic dimension.")]
@@ -58,6 +62,15 @@ def dimensions(dim: list[str] | None) -> dict[str, int]:
         if not value.isdecimal() or len(value) > 18:
             raise SimaccelError(f"--dim {name} must be a whole number, not {value!r}")
     return {name: int(value) for name, value in found.items()}
+
+
+def arrays(given: list[str] | None) -> dict[str, Any] | None:
+    """What `--input` names. None, if nothing, asks for no values."""
+    if not given:
+        return None
+    from simaccel.array_files import read_array
+
+    return {name: read_array(path) for name, path in pairs("--input", given).items()}
 
 
 def hardware(config: Any, settings: list[str] | None = None, plugins: list[Path] | None = None) -> Hardware:

@@ -42,7 +42,9 @@ class _Bar(threading.Thread):
             task = bar.tasks[0]
             while not self.finished.is_set():
                 task.description = _COMPILING if self.compiling else self.stage
-                task.total, task.completed = (None, 0) if self.compiling or self.fraction is None else (1, self.fraction)
+                task.total, task.completed = (
+                    (None, 0) if self.compiling or self.fraction is None else (1, self.fraction)
+                )
                 self.finished.wait(0.1)
 
     def _log(self) -> None:

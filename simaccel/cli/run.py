@@ -10,7 +10,6 @@ from typer import Option
 from simaccel.cli import options, terminal
 from simaccel.cli.progress import progress_bar
 from simaccel.errors import CheckError, SimaccelError
-from simaccel.files import write_csv
 
 Output = Annotated[Path | None, Option("--output", metavar="FILE.npz", help="Store the outputs' values by name.")]
 Timeline = Annotated[Path | None, Option("--timeline", metavar="FILE", help="Write a Chrome trace, for Perfetto.")]
@@ -49,13 +48,12 @@ def run(
     source, hw = options.workload_and_hardware(workload, config, settings, plugin)
     with progress_bar() as progress:
         from simaccel.api import simulate
-        from simaccel.array_files import read_array, write_arrays
+        from simaccel.array_files import write_arrays
 
-        inputs = {name: read_array(path) for name, path in files.items()} if files or output else None
         result = simulate(
             source,
             hw,
-            inputs=inputs,
+            inputs=options.arrays(given) or ({} if output else None),
             dims=dims,
             precision=precision,
             check=check,
@@ -68,19 +66,12 @@ def run(
         progress("writing", None)
         if output:
             result.notes += write_arrays(output, result.outputs)
-        if csv:
-            write_csv(csv, result.records())
         if timeline:
             from simaccel.analysis.timeline import write_timeline
 
             write_timeline(timeline, result.program, hw, result.timing, timeline_layers or ())
         if report:
-            from simaccel.analysis.report.run import write_report
-
-            write_report(report, result.title, {"": result})
-    if json:
-        terminal.show_json(result.to_dict())
-    else:
-        terminal.show(result.to_text(terminal.width(), all_layers))
+            result.write_report(report)
+    terminal.present(result, json, csv, all_layers=all_layers)
     if result.check and not result.check.passed:
         raise CheckError(f"the check failed: {result.check.message}")

@@ -6,9 +6,14 @@ import json
 import os
 import shutil
 import sys
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from simaccel.errors import SimaccelError
+from simaccel.files import write_csv
+
+if TYPE_CHECKING:
+    from simaccel.analysis.result import Tabular
 
 
 def width() -> int:
@@ -29,3 +34,12 @@ def show(text: str) -> None:
 
 def show_json(value: Any) -> None:
     show(json.dumps(value, indent=2 if sys.stdout.isatty() else None, allow_nan=False))
+
+
+def present(result: Tabular, as_json: bool, csv: Path | None = None, **layout: bool) -> None:
+    if csv:
+        write_csv(csv, result.records())
+    if as_json:
+        show_json(result.to_dict())
+    else:
+        show(result.to_text(width(), **layout))

@@ -39,9 +39,9 @@ function roundTicks(low, high) {
 }
 
 // An axis over `values` from pixel `from` to pixel `to`: by category, or by ratio where the values span a decade.
-function axis({ categories }, values, from, to) {
+function axis({ categories, linear }, values, from, to) {
   const least = values.reduce((a, b) => Math.min(a, b), Infinity), most = values.reduce((a, b) => Math.max(a, b), 0);
-  const byRatio = !categories && least > 0 && most > 10 * least;
+  const byRatio = !categories && !linear && least > 0 && most > 10 * least;
   const warp = byRatio ? Math.log10 : (value) => value;
   const margin = categories ? 0.5 : (warp(most) - warp(least)) / 16 || most / 8 || 1;
   const low = categories ? -margin : warp(least) - margin;

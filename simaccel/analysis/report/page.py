@@ -47,7 +47,7 @@ def write_page(path: StrPath, title: str, parts: Iterable[str]) -> None:
             f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
             f'<meta name="generator" content="simaccel {__version__}">'
-            f"<title>{_text(title)}</title><style>{style}</style></head>\n<body><h1>{_text(title)}</h1>\n"
+            f"<title>{_text(title)}</title><style>{style}</style></head>\n<body>{heading(title)}\n"
         )
         file.writelines(f"{part}\n" for part in parts)
         file.write(f'<div id="tip" hidden></div><script>{script}</script></body></html>\n')
@@ -55,6 +55,10 @@ def write_page(path: StrPath, title: str, parts: Iterable[str]) -> None:
 
 def _text(text: str) -> str:
     return escape(printable(text))
+
+
+def heading(title: str) -> str:
+    return f"<h1>{_text(title)}</h1>"
 
 
 def section(title: str, *parts: str) -> str:
@@ -108,14 +112,18 @@ def _cell(cell: Cell) -> str:
         return f'<td title="{_text(cell)}">{_text(cell)}</td>'
     if isinstance(cell, Figure):
         return f'<td class="number" data-value="{cell.value}">{_text(cell.text)}</td>'
-    total = sum(cell.parts.values())
+    return f'<td data-value="{sum(cell.parts.values())}">{bar(cell)}</td>'
+
+
+def bar(stack: Bar) -> str:
+    total = sum(stack.parts.values())
     parts = "".join(
-        f'<i style="width:{value / cell.full:.2%};background:{colour(number)}"'
+        f'<i style="width:{value / stack.full:.2%};background:{colour(number)}"'
         f' title="{_text(words(name))} {value / total:.0%}"></i>'
-        for number, (name, value) in enumerate(cell.parts.items())
-        if value > cell.full / 1000
+        for number, (name, value) in enumerate(stack.parts.items())
+        if value > stack.full / 1000
     )
-    return f'<td data-value="{total}"><div class="bar">{parts}</div></td>'
+    return f'<div class="bar">{parts}</div>'
 
 
 def chart(kind: str, **data: Any) -> str:
@@ -124,8 +132,10 @@ def chart(kind: str, **data: Any) -> str:
     return f'<canvas role="img" aria-label="{kind}"></canvas><script type="application/json">{encoded}</script>'
 
 
-def scatter(x: str, y: str, series: Sequence[Series], categories: Sequence[str] | None = None) -> str:
-    """With `categories`, x is a position in them."""
-    axes = {"x": {"label": x, "categories": categories}, "y": {"label": y}}
+def scatter(
+    x: str, y: str, series: Sequence[Series], categories: Sequence[str] | None = None, linear: bool = False
+) -> str:
+    """With `categories`, x is a position in them. Unless `linear`, an axis that spans a decade is logarithmic."""
+    axes = {"x": {"label": x, "categories": categories}, "y": {"label": y, "linear": linear}}
     keys = legend((one.name, one.colour) for one in series if one.name and one.points)
     return chart("scatter", series=[one._asdict() for one in series], **axes) + keys

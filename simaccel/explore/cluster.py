@@ -1,0 +1,152 @@
+"""Runs jobs on Dask.
+
+Each thread of a Dask worker drives a simulator process that lives as long as the sweep. So threads don't share an
+interpreter lock, a crash loses one point, and no sweep's plugins stay behind on a cluster to change the next one's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, WorkerPlugin, as_completed, get_worker
+
+from simaccel.errors import SimaccelError
+from simaccel.explore.worker import Answer, Job, Setting, relocate
+from simaccel.limits import MAX_SHIPPED_BYTES
+
+_CONNECT_SECONDS = 10
+
+
+class _Simulators(WorkerPlugin):
+    """Dask gives it to every worker, also to one that joins later. It holds the sweep's files."""
+
+    def __init__(self, files: Sequence[str], setting: Setting) -> None:
+        self.contents = {path: Path(path).read_bytes() for path in files}
+        self.setting = setting
+
+    def setup(self, worker: Any) -> None:
+        self.root = tempfile.mkdtemp(prefix="simaccel-", dir=worker.local_directory)
+        self.processes: dict[int, subprocess.Popen[bytes]] = {}
+        os.makedirs(relocate(self.root, self.setting.folder), exist_ok=True)
+        while self.contents:
+            path, content = self.contents.popitem()
+            copy = Path(relocate(self.root, path))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+
+    def teardown(self, worker: Any) -> None:
+        for process in list(self.processes.values()):
+            process.kill()
+            process.wait()
+        shutil.rmtree(self.root, ignore_errors=True)
+
+    def ask(self, job: Job) -> Answer:
+        thread = threading.get_ident()
+        if thread not in self.processes:
+            self.processes[thread] = self._start()
+        process = self.processes[thread]
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump((self.root, self.setting, job), process.stdin)
+            process.stdin.flush()
+            return pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            del self.processes[thread]
+            raise ChildProcessError(f"the simulator's process died, with status {process.wait()}") from None
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+        return subprocess.Popen(
+            [sys.executable, "-c", "from simaccel.explore.worker import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=self.root,
+            env=os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        )
+
+
+def _run_point(sweep: str, job: Job) -> Answer:
+    simulators: Any = get_worker().plugins[sweep]
+    return simulators.ask(job)
+
+
+class Cluster(contextlib.AbstractContextManager["Cluster"]):
+    """The cluster at `scheduler`, or else one of `workers` simulators on this machine.
+
+    A sweep of the same `name` replaces what a killed one left on the workers.
+    """
+
+    def __init__(
+        self, name: str, files: Sequence[str], setting: Setting, scheduler: str | None, workers: int | None
+    ) -> None:
+        if (total := sum(map(os.path.getsize, files))) > MAX_SHIPPED_BYTES:
+            raise SimaccelError(
+                f"the sweep's files take {total:,} bytes, over the limit of {MAX_SHIPPED_BYTES:,}. "
+                f"The largest is {max(files, key=os.path.getsize)}; timing needs no weight file"
+            )
+        self._name = f"simaccel-{name}"
+        self._futures: dict[Any, str] = {}
+        with contextlib.ExitStack() as stack:
+            address = scheduler or stack.enter_context(_local_cluster(workers or CPU_COUNT)).scheduler_address
+            try:
+                self._client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
+            except (OSError, ValueError, RuntimeError) as error:
+                raise SimaccelError(f"cannot reach the Dask scheduler {address!r}: {error}") from None
+            try:
+                self._client.register_plugin(_Simulators(files, setting), name=self._name)
+            except (ImportError, AttributeError, OSError) as error:
+                raise SimaccelError(f"the workers at {address!r} need this version of simaccel: {error}") from None
+            stack.callback(self._withdraw)
+            self._stack = stack.pop_all()
+
+    def _withdraw(self) -> None:
+        if self._client.status == "running":
+            self._client.cancel(list(self._futures))
+            self._client.unregister_worker_plugin(self._name)
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def run(self, jobs: Mapping[str, Job]) -> Iterator[tuple[str, Answer]]:
+        """Each job's key and answer, as soon as it is there."""
+        futures = self._client.map(_run_point, [self._name] * len(jobs), list(jobs.values()), pure=False, retries=1)
+        self._futures = dict(zip(futures, jobs))
+        for future in as_completed(futures, loop=self._client.loop):
+            if future.cancelled():
+                raise SimaccelError("the Dask scheduler went away; finished points are kept, so run this again")
+            try:
+                answer = future.result()
+            except Exception as error:
+                answer = Answer({"error": f"{type(error).__name__}: {error}"}, lasting=False)
+            if answer.refusal:
+                raise SimaccelError(answer.refusal)
+            yield self._futures[future], answer
+
+
+def _local_cluster(simulators: int) -> LocalCluster:
+    cluster = LocalCluster(
+        n_workers=1,
+        threads_per_worker=simulators,
+        processes=False,
+        protocol="tcp://",
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        memory_limit=None,
+        silence_logs=logging.CRITICAL,
+    )
+    for server in [cluster.scheduler, *cluster.workers.values()]:
+        cluster.loop.add_callback(server.http_server.stop)  # Dask serves HTTP even with no dashboard
+    return cluster

@@ -1,0 +1,94 @@
+"""The files that a result depends on. Their content keys the store, and is what travels to workers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import simaccel
+from simaccel.errors import SimaccelError
+from simaccel.hardware.loader import PRESETS
+from simaccel.plugins import ENTRY_POINT_GROUP
+
+_PACKAGE = Path(simaccel.__file__).parent
+_recordings: list[set[str]] = []
+
+
+def digest(files: Iterable[str | Path]) -> str:
+    """Of the files' content, in the order given."""
+    total = hashlib.sha256()
+    for path in files:
+        try:
+            with open(path, "rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise SimaccelError(f"cannot read {path}: {error.strerror}") from None
+    return total.hexdigest()
+
+
+def code_version() -> str:
+    """Changes with any edit to simaccel, or to an installed plugin's package, whether or not a release says so."""
+    kinds = ("*.py", "*.json", "*.yaml")
+    files = [path for kind in kinds for path in sorted(_PACKAGE.rglob(kind)) if PRESETS not in path.parents]
+    files += sorted(PRESETS.glob("*/*.*"))  # presets themselves count by what they resolve to
+    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.value):
+        found = importlib.util.find_spec(entry.module.partition(".")[0])
+        folders = found and found.submodule_search_locations
+        files += [path for folder in folders or () for path in sorted(Path(folder).rglob("*.py"))]
+        files += [Path(found.origin)] if found and found.origin and not folders else []
+    return f"{simaccel.__version__}+{digest(files)[:16]}"
+
+
+def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and _recordings and not isinstance(arguments[0], int) and not arguments[2] & _WRITING:
+        _recordings[-1].add(os.path.abspath(os.fsdecode(arguments[0])))
+
+
+_WRITING = os.O_WRONLY | os.O_RDWR
+_listen = functools.cache(lambda: sys.addaudithook(_on_audit))  # a hook cannot be removed, so it is added once
+
+
+@contextlib.contextmanager
+def recording(named: Iterable[str | os.PathLike[str]]) -> Iterator[list[str]]:
+    """Gives a list that, after the block, holds the `named` files and those of the user's that were read in it.
+
+    A script's neighbouring modules count even if they were imported before.
+    """
+    paths = [os.path.abspath(path) for path in named]
+    folders = tuple(os.path.join(os.path.dirname(path), "") for path in paths)
+    scripts = tuple(folder for folder, path in zip(folders, paths) if path.lower().endswith(".py"))
+    found: list[str] = []
+    _listen()
+    _recordings.append(set())
+    try:
+        yield found
+    finally:
+        opened = _recordings.pop()
+    modules = (getattr(module, "__dict__", {}) for name, module in list(sys.modules.items()) if name != "__main__")
+    opened |= {path for module in modules if (path := str(module.get("__file__"))).startswith(scripts)}
+    sources = {_source(path) for path in opened}
+    found += sorted({path for path in sources if _is_users(path, folders)} | set(filter(os.path.isfile, paths)))
+
+
+def _source(path: str) -> str:
+    with contextlib.suppress(ValueError):
+        return importlib.util.source_from_cache(path) if path.endswith(".pyc") else path
+    return path
+
+
+def _is_users(path: str, folders: tuple[str, ...]) -> bool:
+    """Libraries also read their own files, the system's, and settings and caches in hidden folders."""
+    libraries = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages(), _PACKAGE, PRESETS]
+    if path.startswith(tuple(os.path.join(folder, "") for folder in libraries)) or not os.path.isfile(path):
+        return False
+    return path.startswith(folders) or not (f"{os.sep}." in path or path.startswith(("/proc/", "/sys/", "/etc/")))
