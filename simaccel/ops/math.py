@@ -13,6 +13,7 @@ from simaccel.dtypes import DType, as_dtype
 from simaccel.graph import Tensor, as_tensor, elementwise, operator
 from simaccel.graph.primitives import Constant, Map, Reshape
 from simaccel.graph.tensor import apply
+from simaccel.ops.requirements import sample_with
 
 __all__ = [
     "absolute", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "bitcast", "cast", "ceil", "clip", "cos",
@@ -36,6 +37,13 @@ def value_at_hand(tensor: Tensor) -> np.ndarray | None:
     return source.load() if isinstance(source, Constant) and not source.lazy else None
 
 
+def positive(x: Any) -> Tensor:
+    """`x`, which is drawn above zero if it is an input that is not given."""
+    x = as_tensor(x)
+    sample_with(x, lambda random: random.uniform(0.5, 1.5, x.shape))
+    return x
+
+
 def float_operator(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """An operator that computes on its first argument in float32 or wider, and rounds to a narrow type just once."""
 
@@ -55,8 +63,8 @@ def _named(name: str, summary: str, function: Callable[..., Tensor]) -> Callable
 
 
 def _unary(operation: str, name: str | None = None) -> Callable[..., Tensor]:
-    name = name or operation
-    return _named(name, f"NumPy's `{name}` of each element.", lambda x: elementwise(operation, x))
+    name, prepare = name or operation, positive if operation in ("sqrt", "log", "log1p") else as_tensor
+    return _named(name, f"NumPy's `{name}` of each element.", lambda x: elementwise(operation, prepare(x)))
 
 
 def _binary(operation: str, name: str, swap: bool = False) -> Callable[..., Tensor]:

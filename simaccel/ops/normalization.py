@@ -6,7 +6,7 @@ from typing import Any
 
 from simaccel.graph import Tensor, as_tensor, fold
 from simaccel.graph.primitives import expect
-from simaccel.ops.math import float_operator, rsqrt
+from simaccel.ops.math import float_operator, positive, rsqrt
 from simaccel.ops.pooling import slide, sweeps
 from simaccel.ops.reductions import Axes, reduce_mean, reduce_sum
 
@@ -27,7 +27,7 @@ def _affine(x: Tensor, scale: Any, bias: Any) -> Tensor:
 def batch_norm(x: Tensor, scale: Any, bias: Any, mean: Any, variance: Any, epsilon: float = 1e-5) -> Tensor:
     """Batch normalisation with stored statistics. Constant ones are combined ahead of time."""
     scale, bias, mean, variance = parameters = [as_tensor(values) for values in (scale, bias, mean, variance)]
-    factor = scale.astype(x.dtype) * rsqrt(variance.astype(x.dtype) + epsilon)
+    factor = scale.astype(x.dtype) * rsqrt(positive(variance).astype(x.dtype) + epsilon)
     shift = bias.astype(x.dtype) - mean.astype(x.dtype) * factor
     factor, shift = per_channel(factor, x), per_channel(shift, x)
     if all(values.is_constant for values in parameters):

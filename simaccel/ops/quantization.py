@@ -10,7 +10,7 @@ from simaccel.graph import Tensor, as_tensor, constant, fold, operator
 from simaccel.graph import primitives as p
 from simaccel.graph.primitives import Shape, expect
 from simaccel.graph.tensor import apply, promote
-from simaccel.ops.math import cast, rint, value_at_hand, where, widen
+from simaccel.ops.math import cast, positive, rint, value_at_hand, where, widen
 from simaccel.ops.reductions import reduce_sum
 
 __all__ = ["dequantize", "quantize"]
@@ -70,7 +70,7 @@ def quantize(
 
     The parameters broadcast against `x`; or they have one element for each index, or each block, of `axis`.
     """
-    x, dtype = as_tensor(x), as_dtype(dtype)
+    x, scale, dtype = as_tensor(x), positive(scale), as_dtype(dtype)
     values, scale, zero_point = _aligned(x, scale, zero_point, axis, block_size)
     steps = widen(values / scale)
     if dtype.is_integer:
@@ -88,7 +88,7 @@ def dequantize(
 
     A matmul or convolution of two such results multiplies the stored values, and scales their sums.
     """
-    x, scale = as_tensor(x), as_tensor(scale)
+    x, scale = as_tensor(x), positive(scale)
     dtype = scale.dtype if dtype is None else as_dtype(dtype)
     values, scale, zero_point = _aligned(x, scale, zero_point, axis, block_size)
     values = values.astype(dtype.accumulator)

@@ -223,6 +223,15 @@ def test_sampled_tokens_and_masks_are_valid():
     assert inputs["attention_mask"][:, :8].all()
 
 
+def test_sampled_variances_and_scales_are_positive():
+    model = parse("""g (float[1, 64] x, float[64] p, float[64] variance, float[64] scale) => (uint8[1, 64] y) {
+        n = BatchNormalization(x, p, p, p, variance)
+        y = QuantizeLinear(n, scale)
+    }""")
+    inputs = sample_inputs(load_onnx(model), {}, 0)
+    assert inputs["p"].min() < 0 < min(inputs["variance"].min(), inputs["scale"].min())
+
+
 @pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
 def test_the_light_networks_load_with_their_weights_in_dram(path):
     graph = load_onnx(path)
