@@ -45,7 +45,8 @@ def _application(first_argument: str) -> typer.Typer:
     for name in [first_argument] if first_argument in _SUBCOMMANDS else _SUBCOMMANDS:
         if importlib.util.find_spec(f"simaccel.cli.{_MODULES.get(name, name)}"):  # TEMPORARY
             module = importlib.import_module(f"simaccel.cli.{_MODULES.get(name, name)}")
-            app.command(name)(getattr(module, name, None) or getattr(module, f"{name}_"))
+            command = getattr(module, name, None) or getattr(module, f"{name}_")
+            app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
 
 

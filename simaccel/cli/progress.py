@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+
+from simaccel.compiling import on_compile
+from simaccel.progress import Progress
 
 _PATIENCE = 0.7  # seconds
 _COMPILING = "compiling kernels (first run only)"
@@ -23,6 +25,9 @@ class _Bar(threading.Thread):
 
     def update(self, stage: str, fraction: float | None = None) -> None:
         self.stage, self.fraction = stage, fraction
+
+    def note_compilation(self, starts: bool) -> None:
+        self.compiling += 1 if starts else -1
 
     def run(self) -> None:
         if self.finished.wait(_PATIENCE):
@@ -60,24 +65,11 @@ class _Bar(threading.Thread):
                 print(f"simaccel: {self.stage}{done}", file=sys.stderr)
 
 
-def _watch_compilation(bar: _Bar) -> contextlib.AbstractContextManager[Any]:
-    from numba.core import event
-
-    class Listener(event.Listener):
-        def on_start(self, event: Any) -> None:
-            bar.compiling += 1
-
-        def on_end(self, event: Any) -> None:
-            bar.compiling -= 1
-
-    return event.install_listener("numba:run_pass", Listener())
-
-
 @contextlib.contextmanager
-def progress_bar(*, kernels: bool = True) -> Iterator[Callable[[str, float | None], None]]:
-    """Gives `update(stage, fraction done or None)`. With `kernels`, it also tells when Numba is compiling."""
+def progress_bar() -> Iterator[Progress]:
+    """Gives `update(stage, fraction done or None)`. It also tells when kernels are being compiled."""
     bar = _Bar()
-    with _watch_compilation(bar) if kernels else contextlib.nullcontext():
+    with on_compile(bar.note_compilation):
         bar.start()
         try:
             yield bar.update
