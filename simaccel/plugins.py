@@ -16,7 +16,7 @@ from pathlib import Path
 
 from simaccel.errors import SimaccelError
 
-ENTRY_POINT_GROUP = "simaccel.plugins"
+ENTRY_POINTS = "simaccel.plugins"
 
 
 def load_plugins(files: Iterable[str | Path] = ()) -> None:
@@ -30,7 +30,7 @@ def load_plugins(files: Iterable[str | Path] = ()) -> None:
 def _load_installed() -> None:
     from importlib.metadata import entry_points
 
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
+    for entry in entry_points(group=ENTRY_POINTS):
         try:
             entry.load()
         except Exception as error:

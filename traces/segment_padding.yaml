@@ -23,9 +23,6 @@ buffers:
   result: {in: spad, type: float32, shape: [12, 2]}
 
 program:
-  # Without values, a scalar is what its read assumes, and all three segments get the same rows. Filling first keeps
-  # that run sound too; with the true lengths, the copies below write every row.
-  - {fill: 0, to: result}
   - {id: load, copy: lengths, to: counts}
   - {id: sum, vector: counts, reduce: add, to: total, running: ends, wait: [load]}
   - {id: test, vector: total == 6, to: adds_up, wait: [sum]}
@@ -33,6 +30,7 @@ program:
   - for: s
     rounds: 3
     do:
+      # A run without values takes each scalar to be what its read assumes.
       - {read: "counts[s]", into: length, range: [0, 6], assume: 2}
       - {read: "ends[s]", into: end, range: [0, 6], assume: 2}
       - {id: pad, copy: "data[end-length:end]", to: "result[end-length+2*s:end+2*s+2]", before: [1, 0], after: [1, 0], value: -1}

@@ -49,7 +49,7 @@ def chosen_layers(program: Program, patterns: Sequence[str]) -> set[str]:
 
 
 def scratchpad_use(commands: Sequence[Command], runs: Runs) -> dict[str, list[tuple[int, int]]]:
-    """For each scratchpad, (cycle, bytes in use from then on). A buffer is in use from its first command to its last."""
+    """By scratchpad, (cycle, bytes in use from then on). A buffer is in use from its first command to its last."""
     first, last = np.full(len(commands), np.iinfo(np.int64).max), np.full(len(commands), -1)
     np.minimum.at(first, runs.command[~runs.empty], runs.start[~runs.empty])
     np.maximum.at(last, runs.command[~runs.empty], runs.end[~runs.empty])

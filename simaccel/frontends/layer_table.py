@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 
 from simaccel import limits
 from simaccel.errors import WorkloadError
-from simaccel.hardware.scalesim import read_text
 from simaccel.frontends.precision.sparsity import sparse_contract
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, origin
 from simaccel.graph.primitives import Contract, Window
 from simaccel.graph.tensor import apply
+from simaccel.hardware.scalesim import read_text
 
-# The sizes in SCALE-Sim's order, each with how a header names it. Files confuse height and width, so order decides.
+# The sizes in SCALE-Sim's order, each with how a header names it. Unless it names them all, position decides.
 _CONV = {
-    "input height": r"(ifmap|input).*(height|width)",
-    "input width": r"(ifmap|input).*(height|width)",
-    "filter height": r"filter.*(height|width)",
-    "filter width": r"filter.*(height|width)",
+    "input height": r"(ifmap|input).*height",
+    "input width": r"(ifmap|input).*width",
+    "filter height": r"filter.*height",
+    "filter width": r"filter.*width",
     "channels": r"channels?",
     "filters": r"(num.*)?filters?",
     "stride": r"strides?",
@@ -40,6 +40,7 @@ _NOTES = {
     "surplus": "numbers in columns that have no header were ignored",
     "sparse": "weights are pruned to N:M, and skipped only by a matrix unit that has that ratio",
     "dense": "sparsity is not modelled, as no summed axis is a multiple of M",
+    "total": "a row of totals was skipped",
     "repeated": "repeated names were numbered",
 }
 
@@ -55,7 +56,7 @@ def load_layer_table(path: str | Path, dtype: Any = "int8", seed: int = 0) -> Gr
 
 
 def _rows(path: Path) -> Iterator[_Row]:
-    lines = read_text(path, WorkloadError).splitlines(keepends=True)
+    lines = read_text(path, WorkloadError).split("\n")
     separator = max(",;\t|", key=lambda mark: sum(line.strip().count(mark) >= 3 for line in lines))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
@@ -65,6 +66,10 @@ def _rows(path: Path) -> Iterator[_Row]:
         raise WorkloadError(f"{path}, line {reader.line_num}: {error}") from None
 
 
+def _column(words: list[str], pattern: str) -> int | None:
+    return next((at for at, word in enumerate(words) if re.fullmatch(pattern, word)), None)
+
+
 class _Table:
     def __init__(self, path: Path, dtype: Any, weights: Weights) -> None:
         self.graph, self._path, self._dtype, self._weights = Graph(path.stem), path, dtype, weights
@@ -72,13 +77,20 @@ class _Table:
         self._copies: dict[str, int] = defaultdict(lambda: 1)
         self._header: list[str] = []
         self._columns: dict[str, int] = {}
+        self._name_column = 0
         for line, cells in _rows(path):
             words = [cell.lower() for cell in cells]
             if not self._columns:
                 self._read_header(line, words)
-            cells = cells[: next((at for at, cell in enumerate(cells) if cell.startswith("#")), None)]
-            if self._columns and any(cells[1:]) and words != self._header:
-                self._add_layer(_Row(line, cells))
+            # A # where a size should be is a spreadsheet's error, such as #REF!, and no comment.
+            comments = (at for at, cell in enumerate(cells) if cell[:1] == "#" and at not in self._columns.values())
+            cells = cells[: next(comments, None)]
+            if not self._columns or not any(cells[1:]) or words == self._header:
+                continue
+            if words[0] in ("total", "totals"):
+                self._remarks["total"].append(line)
+            else:
+                self._add_layer(_Row(line, cells + [""] * (len(self._header) - len(cells))))
         if not self.graph.outputs:
             forms = "name, H, W, R, S, C, K, stride` or `name, M, N, K"
             raise WorkloadError(f"{path} has no layers: after a header, each row is `{forms}`")
@@ -97,13 +109,12 @@ class _Table:
             return
         sizes = _GEMM if words[1] == "m" or set(_GEMM.values()) <= set(words) or numbers == len(_GEMM) else _CONV
         by_position = dict(zip(sizes, range(1, len(sizes) + 1)))
-        by_name: dict[str, int] = {}
-        for size, pattern in sizes.items():
-            found = (at for at, word in enumerate(words) if re.fullmatch(pattern, word) and at not in by_name.values())
-            by_name[size] = next(found, 0)
-        if words[0].startswith("#") and not all(by_name.values()):
+        by_name = {size: _column(words, pattern) for size, pattern in sizes.items()}
+        named = None not in by_name.values()
+        if words[0].startswith("#") and not named:
             return
-        self._columns = by_name if all(by_name.values()) else by_position
+        self._columns = {size: at or 0 for size, at in by_name.items()} if named else by_position
+        self._name_column = (named and _column(words, "l|layer|(layer.?)?name")) or 0
         if numbers >= len(_GEMM):
             self._remarks["headless"].append(line)
         else:
@@ -128,7 +139,7 @@ class _Table:
         batch, sparsity = 1, None
         for column, cell in enumerate(row.cells):
             title = self._header[column] if column < len(self._header) else ""
-            if not column or not cell or column in self._columns.values():
+            if not cell or column in (self._name_column, *self._columns.values()):
                 continue
             if title.startswith("batch") and ":" not in cell:
                 batch = self._size(row, column, "the batch")
@@ -136,7 +147,7 @@ class _Table:
                 if not (match := _RATIO.fullmatch(cell)) or not 0 < int(match[1]) <= int(match[2]):
                     raise self._refusal(row, column, f"sparsity must be N:M with N from 1 to M, not {cell!r}")
                 sparsity = (int(match[1]), int(match[2])) if int(match[1]) < int(match[2]) else None
-            elif not title and row.line not in self._remarks["surplus"][-1:]:
+            elif column and not title and row.line not in self._remarks["surplus"][-1:]:
                 self._remarks["surplus"].append(row.line)
         return batch, sparsity
 
@@ -145,7 +156,7 @@ class _Table:
             raise WorkloadError(f"{self._path} has more than {limits.MAX_LAYER_TABLE_ROWS:,} layers")
         sizes = [self._size(row, column, what) for what, column in self._columns.items()]
         batch, sparsity = self._extras(row)
-        name = given = row.cells[0] or f"line {row.line}"
+        name = given = row.cells[self._name_column] or f"line {row.line}"
         while name in self.graph.outputs:
             self._copies[given] += 1
             name = f"{given}_{self._copies[given]}"
@@ -175,7 +186,7 @@ class _Table:
         x = self.graph.input(f"{name}.input", (batch, height, width, channels), self._dtype)
         windows = apply(Window((1, 2), (rows, columns), (stride, stride), (1, 1)), x).transpose(0, 1, 2, 4, 5, 3)
         shape = [rows, columns, channels, filters]
-        if "DP" in row.cells[0]:
+        if "DP" in name:
             self._remarks["depthwise"].append(row.line)
             return Contract("bxyrsc", "rscn", "bxycn"), windows, shape, rows * columns
         return Contract("bxyrsc", "rscn", "bxyn"), windows, shape, rows * columns * channels

@@ -87,7 +87,7 @@ def read_scalesim_config(path: Path) -> tuple[dict[str, Any], list[str]]:
     }
     notes = [
         f"assumed a clock of 1 GHz and a vector unit of {matrix['cols']} lanes, which it does not state",
-        "folds do not overlap, as in SCALE-Sim; tiles are chosen by cost, and pay for the first load and the last store",
+        "folds do not overlap, as in SCALE-Sim; tiles are chosen by cost, and the first load and last store count",
     ]
     if settings.word("InterfaceBandwidth", "calc", "user", default="calc") == "user":
         bandwidth = settings.number("Bandwidth", listed=True)

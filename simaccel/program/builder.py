@@ -191,7 +191,7 @@ class Builder:
     def wait(
         self, command: Command, on: Command, ago: tuple[Round, int] | None = None, all_cores: bool = False
     ) -> None:
-        """Start `command` after the latest run of `on` or, with `ago=(k, 2)`, the latest as of two rounds of `k` ago."""
+        """Start `command` after the latest run of `on`; with `ago=(k, 2)`, the latest as of two rounds of `k` ago."""
         self._waits[command].append(Wait(on, ago and ago[0].loop, ago[1] if ago else 0, all_cores))
 
     @contextlib.contextmanager

@@ -47,7 +47,8 @@ def _buffer_problems(buffer: Buffer, hw: Hardware) -> Iterator[str]:
         yield f"{name} has a negative address or extent, or no slot"
     size = hw.dram.capacity or limits.MAX_MEMORY_BYTES if buffer.memory == DRAM else hw.scratchpads[buffer.memory].size
     if buffer.end > size:
-        yield f"out of bounds: {name} takes bytes {buffer.address} to {buffer.end - 1} of {buffer.memory}, which has {size}"
+        taken = f"bytes {buffer.address} to {buffer.end - 1} of {buffer.memory}"
+        yield f"out of bounds: {name} takes {taken}, which has {size}"
     if buffer.core is not None and not (_is_private(buffer, hw) and 0 <= buffer.core < hw.cores):
         yield f"{name} lies on core {buffer.core}, but {hw.name} has no {buffer.memory} of that core's own"
 
@@ -90,22 +91,36 @@ def _places(
             _check_scope("a branch", [item.condition], known)
             yield from _places(item.if_true + item.if_false, around, known)
         elif isinstance(item, Command):
-            fields = [*item.shape, *(access.offset for access in item.operands), getattr(item, "accumulate", 0)]
-            if isinstance(item, c.Copy):
-                fields += [*item.before, *item.after, item.multicast or 0]
-            _check_scope(item, fields, known, CORE)
+            _check_scope(item, _fields(item), known, CORE)
             if isinstance(item, c.Read):
                 known.add(item.scalar)
             yield item, around
 
 
 def _check_scope(user: object, indices: Sequence[Index], known: set[Variable], also: Variable | None = None) -> None:
+    for variable in _variables(indices):
+        if variable not in known and variable is not also:
+            raise ProgramError(f"{user} uses {variable.name!r} where it has no value")
+
+
+def _fields(command: Command) -> list[Index]:
+    fields = [*command.shape, *(access.offset for access in command.operands), getattr(command, "accumulate", 0)]
+    return fields + ([*command.before, *command.after, command.multicast or 0] if isinstance(command, c.Copy) else [])
+
+
+def _variables(indices: Sequence[Index]) -> Iterator[Variable]:
     for index in indices:
-        for variable in index.terms if isinstance(index, Expr) else ():
-            if isinstance(variable, Derived):
-                _check_scope(user, [variable.left, variable.right], known, also)
-            elif variable not in known and variable is not also:
-                raise ProgramError(f"{user} uses {variable.name!r} where it has no value")
+        for term in index.terms if isinstance(index, Expr) else ():
+            yield from _variables([term.left, term.right]) if isinstance(term, Derived) else [term]
+
+
+def is_placed_by_data(program: Program) -> bool:
+    """Whether a scalar that is read from memory goes into an address, an extent or a count of rounds."""
+    commands = program.commands()
+    scalars = {command.scalar for command in commands if isinstance(command, c.Read)}
+    rounds = [item.rounds for item in c.flatten(program.body) if isinstance(item, Loop)]
+    uses = itertools.chain([rounds], map(_fields, commands) if scalars else ())
+    return any(variable in scalars for indices in uses for variable in _variables(indices))
 
 
 def _why_hopeless(

@@ -1,4 +1,4 @@
-"""The expressions in trace files. They look like Python and are parsed by `ast`, but nothing is ever evaluated by it."""
+"""The expressions in trace files. `ast` parses them, as they look like Python, but Python never runs them."""
 
 from __future__ import annotations
 
@@ -25,10 +25,8 @@ BUILT_IN: dict[str, Any] = {
     "false": 0,
 }
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_OPERATIONS: dict[type, str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "//", ast.Mod: "mod"},
-    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
-}
+_OPERATIONS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "//"}
+_OPERATIONS |= {ast.Mod: "mod", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
 _KEYWORDS = {"bit_and": "and", "bit_or": "or", "bit_xor": "xor", "bit_not": "not"}
 _ON_INDICES: dict[str, Callable[[Any, Any], Index]] = {
     "add": operator.add,

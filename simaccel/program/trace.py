@@ -66,8 +66,12 @@ def read_trace(path: str | Path) -> Trace:
     return TraceReader(Path(path)).trace()
 
 
-def write_trace(trace: Trace | Program, path: str | Path) -> None:
-    """Write a trace file and, if it has large arrays, a `.data.npz` file beside it."""
+def data_path(path: Path) -> Path:
+    return path.with_suffix(".data.npz")
+
+
+def write_trace(trace: Trace | Program, path: str | Path) -> list[Path]:
+    """Write a trace file and, if it has large arrays, a data file beside it. Returns the files written."""
     from simaccel.program.trace_writer import TraceWriter
 
-    TraceWriter(trace if isinstance(trace, Trace) else Trace(trace), Path(path)).write()
+    return TraceWriter(trace if isinstance(trace, Trace) else Trace(trace), Path(path)).write()

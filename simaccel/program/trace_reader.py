@@ -271,7 +271,9 @@ class TraceReader:
             if not (match := _WAIT.fullmatch(str(text).strip())):
                 raise WorkloadError(f"a wait is ID, or ID@LOOP-ROUNDS, and may end in `on all cores`; not {text!r}")
             on, loop, distance, all_cores = match.groups()
-            self._waits.append((command, on, loop and self._find_loop(loop), int(distance or 0), bool(all_cores)))
+            self._waits.append(
+                (command, on, self._find_loop(loop) if loop else None, int(distance or 0), bool(all_cores))
+            )
 
     def _subjects(self, kind: str, value: Any, fields: dict[str, Any]) -> list[Any]:
         if kind == "matmul":

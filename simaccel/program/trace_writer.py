@@ -19,7 +19,7 @@ from simaccel.program import commands as c
 from simaccel.program.commands import DRAM, Access, Buffer, Command, Item, Layer, Loop
 from simaccel.program.expr import CORE, UNBOUNDED, Expr, Index, Variable
 from simaccel.program.notation import BUILT_IN, formula_text, index_text
-from simaccel.program.trace import FORMAT_KEY, FORMAT_VERSION, Trace, Values
+from simaccel.program.trace import FORMAT_KEY, FORMAT_VERSION, Trace, Values, data_path
 from simaccel.program.trace_arrays import write_arrays
 from simaccel.program.trace_reader import ROLES, STORED
 
@@ -74,8 +74,8 @@ class TraceWriter:
             turns[access.buffer].add(access.rotate)
         self._rotation = {buffer: loops.pop() for buffer, loops in turns.items() if buffer and len(loops) == 1}
 
-    def write(self) -> None:
-        trace, program, data = self._trace, self._program, self._path.with_suffix(".data.npz")
+    def write(self) -> list[Path]:
+        trace, program, data = self._trace, self._program, data_path(self._path)
         buffers = [f"  {_dump({self._buffer_name(b): self._buffer(b)})[1:-1]}" for b in program.buffers()]
         config = str(trace.config.resolve()) if isinstance(trace.config, Path) else trace.config
         head = {
@@ -105,6 +105,7 @@ class TraceWriter:
             file.flush()
             if self._arrays:
                 write_arrays(stack.enter_context(atomic_write(data, "wb")), self._arrays)
+        return [self._path, data] if self._arrays else [self._path]
 
     def _buffer_name(self, buffer: Buffer) -> str:
         return self._symbols.give(buffer, _identifier(buffer.name))

@@ -16,7 +16,7 @@ from simaccel.errors import ProgramError, WorkloadError
 from simaccel.program import shadow as s
 from simaccel.program import tables as t
 from simaccel.program.commands import DRAM, Buffer, Gather, Program, Record, Scatter
-from simaccel.program.legality import given_buffers
+from simaccel.program.legality import given_buffers, is_placed_by_data
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Walker
 
@@ -36,7 +36,9 @@ class Verifier:
         cores = max([tables.cores, *(buffer.core + 1 for buffer in tables.buffers if buffer.core is not None)])
         engines, waiters = tables.cores * len(tables.queues), self._survey()
         segment = np.zeros((3, s.READERS + 1), np.int64)
-        segment[1:] = (0, 0, 2, 2, s.UNWRITTEN, 0), (2**63 - 1, 0, 0, 0, s.UNWRITTEN, 0)
+        # Assumed scalars may leave gaps that no valid data would.
+        at_first = s.FROM_THE_START if record is None and is_placed_by_data(program) else s.UNWRITTEN
+        segment[1:] = (0, 0, 2, 2, at_first, 0), (2**63 - 1, 0, 0, 0, at_first, 0)
         cursor = np.zeros(s.HIGH + 1, np.int64)
         cursor[[s.ROOT, s.FREE_READER]] = 1
         self.shadow = s.Shadow(
@@ -72,7 +74,7 @@ class Verifier:
         return iter(Walker(self.tables, scalars=None if self.record is None else self.record.scalars))
 
     def _survey(self) -> np.ndarray:
-        """A first walk: checks bounds and descriptors, and counts each run's waiters so that its clock can be dropped."""
+        """A first walk checks bounds and descriptors, and counts each run's waiters so that its clock can go."""
         waiters, runs = np.zeros(0, np.int32), 0
         for chunk in self._walk():
             runs = chunk.first + len(chunk.command)

@@ -230,7 +230,7 @@ def test_it_agrees_with_brute_force_on_random_programs():
         if verdicts[-1]:
             verify(program, hw)
         else:
-            with pytest.raises(ProgramError, match="race|unwritten"):
+            with pytest.raises(ProgramError, match=r"race|unwritten"):
                 verify(program, hw)
     assert 50 < sum(verdicts) < 250
 
