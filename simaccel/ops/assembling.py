@@ -8,10 +8,11 @@ import numpy as np
 
 from simaccel.dtypes import DType
 from simaccel.errors import WorkloadError
-from simaccel.graph import Tensor, as_tensor, constant, elementwise, operator
+from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
 from simaccel.graph.primitives import Pad, Repeat, expect
 from simaccel.graph.tensor import apply
-from simaccel.ops.pending import with_value
+from simaccel.ops.indexing import as_type_of
+from simaccel.ops.pending import inputs_behind, with_value
 from simaccel.ops.shapes import concat, flip, slice_axis
 
 __all__ = ["fill", "pad", "repeat"]
@@ -66,7 +67,7 @@ def pad(x: Any, sizes: Any, value: Any = 0, mode: str = "constant") -> Tensor:
         expect(len(flat) == 2 * x.ndim, f"{x} takes {2 * x.ndim} padding sizes, not {list(flat)}")
         widths = tuple(zip(flat[::2], flat[1::2]))
         if mode == "constant":
-            border = _scalar(value if isinstance(value, Tensor) else constant(value, x.dtype), "a border")
+            border = _scalar(as_type_of(x, value), "a border")
             return _bordered(x, widths, border.astype(x.dtype)) if any(flat) else x
         padded = x
         for axis in reversed(range(x.ndim)):
@@ -77,8 +78,8 @@ def pad(x: Any, sizes: Any, value: Any = 0, mode: str = "constant") -> Tensor:
 
 
 def _bordered(x: Tensor, widths: tuple[tuple[int, int], ...], value: Tensor) -> Tensor:
-    if value.is_constant:
-        return apply(Pad(widths, value.node.primitive.compute().item()), x)
+    if not inputs_behind(value):
+        return apply(Pad(widths, evaluate([value])[0].item()), x)
     inside = apply(Pad(widths), constant(True, DType.BOOL).broadcast_to(x.shape))
     return elementwise("where", inside, apply(Pad(widths), x), value)
 

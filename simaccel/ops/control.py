@@ -53,7 +53,8 @@ def repeat_loop(
     With `over`, there is a round for each slice along `axis`, as `body(state, slice)`.
     """
     state = map_leaves(as_tensor, state)
-    limits, count = [], times if isinstance(times, Tensor) else None
+    count = times if isinstance(times, Tensor) else None
+    limits: list[int] = []
     if times is not None and count is None:
         expect(np.size(times) == 1, f"times must be one number, not {times}")
         limits += counts(np.asarray(times), "times")

@@ -10,7 +10,8 @@ import numpy as np
 
 from simaccel.dtypes import DType
 from simaccel.elementwise import REDUCTIONS
-from simaccel.graph import Tensor, as_tensor, constant, elementwise, operator
+from simaccel.errors import WorkloadError
+from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
 from simaccel.graph.primitives import Gather, Scatter, expect
 from simaccel.graph.tensor import apply
 from simaccel.ops.requirements import require, sample_with
@@ -39,7 +40,12 @@ def as_indices(indices: Any) -> Tensor:
 
 def as_type_of(x: Tensor, value: Any) -> Tensor:
     """Plain values take the type of `x`; tensors keep their own."""
-    return value if isinstance(value, Tensor) else constant(value, x.dtype)
+    if isinstance(value, Tensor):
+        return value
+    typed = constant(value, x.dtype)
+    if not x.dtype.is_float and not np.array_equal(evaluate([typed])[0], value):
+        raise WorkloadError(f"{value} is not {x.dtype}")
+    return typed
 
 
 def _whole_slices(x: Tensor, indices: Tensor, axis: int) -> Tensor:

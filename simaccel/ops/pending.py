@@ -77,7 +77,7 @@ def postponable(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 def with_value(value: Any, build: Callable[[np.ndarray], Any]) -> Any:
     """`build(array)`, for an argument that decides a shape. If that depends on an input, the result is pending."""
-    if isinstance(value, Pending) or (isinstance(value, Tensor) and _sources(value)):
+    if isinstance(value, Pending) or (isinstance(value, Tensor) and inputs_behind(value)):
         return Pending(functools.partial(_within, current_origin.get(), build), Pending(None, value))
     return build(evaluate([value])[0] if isinstance(value, Tensor) else np.asarray(value))
 
@@ -87,7 +87,7 @@ def _within(source: Origin | None, build: Callable[[np.ndarray], Any], value: np
         return build(value)
 
 
-def _sources(tensor: Tensor) -> list[Tensor]:
+def inputs_behind(tensor: Tensor) -> list[Tensor]:
     return [node.outputs[0] for node in topological([tensor]) if isinstance(node.primitive, Input)]
 
 
@@ -117,7 +117,7 @@ def specialise(graph: Graph, inputs: Mapping[str, Any]) -> Graph:
 
 def _given_value(tensor: Tensor, graph: Graph, inputs: Mapping[str, Any]) -> np.ndarray:
     known = {}
-    for source in _sources(tensor):
+    for source in inputs_behind(tensor):
         expect(source.name in inputs, f"input {source.name!r} decides a shape, so its value must be given")
         value = np.asarray(inputs[str(source.name)])
         known[source] = value.astype(source.dtype.numpy)

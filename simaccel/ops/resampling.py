@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simaccel.dtypes import DType
-from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
+from simaccel.graph import Tensor, as_tensor, constant, evaluate, operator
 from simaccel.graph.primitives import expect
+from simaccel.limits import MAX_RESIZED_EXTENT
 from simaccel.ops.assembling import pad
 from simaccel.ops.indexing import gather
-from simaccel.ops.math import cast, clip, floor, where
+from simaccel.ops.math import cast, ceil, clip, floor, rint, where
 from simaccel.ops.reductions import reduce_sum
 from simaccel.ops.shapes import along, arange, expand_dims, resized, slice_axis
 
@@ -22,10 +23,10 @@ __all__ = ["resize"]
 
 _REACH = {"linear": 1, "cubic": 2}  # of each kernel, in pixels either way
 _ROUNDINGS = {
-    "round_prefer_floor": lambda position: elementwise("ceil", position - 0.5),
+    "round_prefer_floor": lambda position: ceil(position - 0.5),
     "round_prefer_ceil": lambda position: floor(position + 0.5),
     "floor": floor,
-    "ceil": lambda position: elementwise("ceil", position),
+    "ceil": ceil,
 }
 
 
@@ -80,7 +81,7 @@ def resize(
     cubic: float = -0.75,
     antialias: bool = False,
     exclude_outside: bool = False,
-    regions: dict[int, Sequence[Any]] | None = None,
+    regions: Mapping[int, Sequence[Any]] | None = None,
     outside: float = 0,
 ) -> Tensor:
     """`x` at another shape, by `nearest`, `linear` or `cubic` interpolation. The options are those of ONNX's Resize.
@@ -89,6 +90,7 @@ def resize(
     """
     x, regions = as_tensor(x), regions or {}
     expect(len(shape) == x.ndim and min(shape, default=0) >= 0, f"cannot resize {x} to {list(shape)}")
+    expect(max(shape, default=0) <= MAX_RESIZED_EXTENT, f"{list(shape)} has an extent above {MAX_RESIZED_EXTENT:,}")
     expect(rounding in _ROUNDINGS, f"the kinds of rounding are {', '.join(_ROUNDINGS)}, not {rounding!r}")
     if not math.prod(shape):
         return constant(0, x.dtype).broadcast_to(shape)
@@ -117,11 +119,9 @@ def resize(
         if region:
             result = _gathered(result, clip(pixels, 0, extent - 1), weights, axis)
         else:
-            result = _mixed(result, *evaluate([pixels, weights]), axis)
+            result = _mixed(result, axis, *evaluate([pixels, weights]))
     if result.dtype is not x.dtype:
-        result = (
-            result.astype(x.dtype) if x.dtype.is_float else cast(elementwise("round", result), x.dtype, saturate=True)
-        )
+        result = result.astype(x.dtype) if x.dtype.is_float else cast(rint(result), x.dtype, saturate=True)
     return functools.reduce(lambda kept, inside: where(inside, kept, constant(outside, x.dtype)), masks, result)
 
 
@@ -143,7 +143,7 @@ def _gathered(x: Tensor, pixels: Any, weights: Any, axis: int) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
-def _mixed(x: Tensor, pixels: np.ndarray, weights: np.ndarray, axis: int) -> Tensor:
+def _mixed(x: Tensor, axis: int, pixels: np.ndarray, weights: np.ndarray) -> Tensor:
     """Weighted sums of slices. Whole ratios repeat a few phases of weights over strided views, and need no gather."""
     extent, size = x.shape[axis], len(pixels)
     periods = math.gcd(extent, size)

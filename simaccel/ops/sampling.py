@@ -9,7 +9,7 @@ from typing import Any
 from simaccel.dtypes import DType
 from simaccel.graph import Tensor, as_tensor, constant, loop, operator
 from simaccel.graph.primitives import expect
-from simaccel.ops.indexing import as_indices, gather_nd, scatter
+from simaccel.ops.indexing import as_indices, gather, scatter
 from simaccel.ops.linear import einsum
 from simaccel.ops.math import ceil, clip, float_operator, maximum, minimum, rint, where, widen
 from simaccel.ops.normalization import per_channel
@@ -38,7 +38,7 @@ def _weighted_pixels(x: Tensor, image: Tensor, taps: Sequence[Taps]) -> Tensor:
         pixel = crossed(pixel * extent, where(within, pixels, 0).astype(DType.INT32), Tensor.__add__)
         inside, weight = crossed(inside, within, Tensor.__and__), crossed(weight, weights, Tensor.__mul__)
     rows = moveaxis(x, 1, -1).reshape(x.shape[0] * math.prod(x.shape[2:]), x.shape[1])
-    return where(inside[..., None], gather_nd(rows, pixel[..., None]) * weight[..., None], 0)
+    return where(inside[..., None], gather(rows, pixel) * weight[..., None], 0)
 
 
 def _reflected(position: Tensor, low: float, high: float) -> Tensor:

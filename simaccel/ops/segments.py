@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from simaccel.dtypes import DType
-from simaccel.graph import Tensor, as_tensor, constant, elementwise, operator
+from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
 from simaccel.graph.primitives import Reduce, Running, expect
 from simaccel.graph.tensor import apply
 from simaccel.ops.assembling import counts
-from simaccel.ops.indexing import gather, scatter
+from simaccel.ops.indexing import as_type_of, gather, scatter
 from simaccel.ops.pending import with_value
 from simaccel.ops.requirements import all_true, require, sample_with
 from simaccel.ops.shapes import along, arange, concat, split
@@ -39,7 +39,7 @@ class _Segments:
         self.known: list[int] | None = None
         self.lengths = given.astype(DType.INT64)
         if given.is_constant or not self.count:
-            known = given.node.primitive.compute().tolist() if self.count else []
+            known = evaluate([given])[0].tolist() if self.count else []
             expect(sum(known) == rows and min(known, default=least) >= least, f"{rule}, but are {np.array(known)}")
             self.known = known if self.count <= _FEW else None
             return
@@ -65,12 +65,7 @@ def _zeros(dtype: DType, *shape: int) -> Tensor:
 
 
 def _padding_row(data: Tensor, given: Any) -> Tensor:
-    row = as_tensor(given)
-    if not isinstance(given, Tensor | np.ndarray):  # plain numbers have no type of their own
-        row = constant(given, data.dtype)
-        expect(
-            data.dtype.is_float or np.array_equal(row.node.primitive.compute(), given), f"{given} is not {data.dtype}"
-        )
+    row = as_tensor(given) if isinstance(given, np.ndarray) else as_type_of(data, given)
     fits = row.shape == data.shape[1:] or (data.ndim == 1 and row.shape == (1,))
     expect(fits and row.dtype is data.dtype, f"a padding must be one row of {data}, not {row}")
     return row.reshape(data.shape[1:])

@@ -104,6 +104,7 @@ def test_every_element_type(dtype):
         (lambda: ops.pad([1, 2], [1]), "takes 2 padding sizes"),
         (lambda: ops.pad([1, 2], [1, -1]), "0 or more"),
         (lambda: ops.pad([1, 2], [1, 0.5]), "must be integers"),
+        (lambda: ops.pad([1, 2], [1, 0], 0.5), "not int32"),
         (lambda: ops.fill([-2, -3], 1), "0 or more"),
         (lambda: ops.fill([0], None), "needs a value"),
         (lambda: ops.fill([2], [1, 2]), "one value"),

@@ -92,7 +92,7 @@ def test_deform_conv():
 )
 def test_recurrent_layers(op_type, gates, attributes):
     arrays = [normal(4, 3, 6), normal(2, gates * 5, 6), normal(2, gates * 5, 5), normal(2, gates * 10)]
-    arrays += [int32([4, 1, 3]), normal(2, 3, 5)] + [-normal(2, 3, 5), normal(2, 15)] * (gates == 4)
+    arrays += [int32([4, 0, 3]), normal(2, 3, 5)] + [-normal(2, 3, 5), normal(2, 15)] * (gates == 4)
     assert_node_agrees(
         op_type, *arrays, outputs=2 + (gates == 4), direction="bidirectional", hidden_size=5, **attributes
     )

@@ -8,10 +8,12 @@ from simaccel import ops
 from simaccel.dtypes import DType
 from simaccel.errors import UnsupportedError, WorkloadError
 from simaccel.frontends.onnx.registry import OnnxNode, Subgraph, is_static, known, onnx_operator
-from simaccel.graph import Tensor, constant, loop
+from simaccel.graph import Tensor, branch, constant, loop
 from simaccel.graph.primitives import expect
 from simaccel.ops.control import empty_stacks, stand_in
 from simaccel.ops.requirements import require
+
+_ENDLESS = 2**31 - 1  # exporters give a `while` loop the largest integer as its trip count
 
 
 @onnx_operator("If")
@@ -33,19 +35,21 @@ def if_(flag: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequen
     return then_branch() if known(flag).item() else else_branch()
 
 
+def _is_true(flag: Tensor) -> bool:
+    return is_static(flag) and known(flag).item()
+
+
 @onnx_operator("Loop")
 def loop_(trips: Tensor | None, going: Tensor | None, *state: Tensor, body: Subgraph) -> list[Tensor]:
     """Stacked outputs have a row for each trip, so a loop that has them must not stop early."""
     true, kept = constant(True), len(state)
     stacked = len(body.proto.output) > 1 + kept
-    if stacked and trips is None:
-        raise UnsupportedError("without a trip count, the shape of its stacked outputs depends on computed data")
     limit, count = None, trips
     if trips is not None and (stacked or is_static(trips)):
         limit, count = max(int(known(trips).item()), 0), None
-    if going is not None and not (is_static(going) and known(going).item()):
-        most = count if count is not None else constant(2**62 if limit is None else limit, DType.INT64)
-        count = ops.where(going.reshape(()), most, 0)
+        limit = None if limit >= _ENDLESS else limit
+    if stacked and limit is None:
+        raise UnsupportedError("without a trip count, the shape of its stacked outputs depends on computed data")
     carried = list(state)
     if stacked:
         done = constant(0, DType.INT64)
@@ -57,14 +61,16 @@ def loop_(trips: Tensor | None, going: Tensor | None, *state: Tensor, body: Subg
         if stacked:
             rows = [ops.scatter(stack, index, row) for stack, row in zip(carried[kept:], results[kept:])]
             results[kept:] = [*rows, index + 1]
-        return results, None if is_static(again) and known(again).item() else ~again
+        return results, None if _is_true(again) else ~again
 
-    if limit != 0:
-        carried = loop(one_round, carried, limit=limit, count=count)
+    def run() -> list[Tensor]:
+        return carried if limit == 0 else loop(one_round, carried, limit=limit, count=count)
+
+    last = run() if going is None or _is_true(going) else branch(going, run, lambda: carried)
     if not stacked:
-        return carried
+        return last
     message = f"a loop with stacked outputs stopped before its {limit} trips, so their shape depends on computed data"
-    return [*carried[:kept], *(require(stack, carried[-1] == limit, message) for stack in carried[kept:-1])]
+    return [*last[:kept], *(require(stack, last[-1] == limit, message) for stack in last[kept:-1])]
 
 
 @onnx_operator("Scan")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,13 +30,15 @@ _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, Tru
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Callable[..., Tensor]]:
     """Each activation uses up as many of the alphas and betas as it needs."""
-    supplies, functions = (iter(alphas), iter(betas)), []
-    for name in names:
+    supplies = iter(alphas), iter(betas)
+
+    def activation(name: str) -> Callable[..., Tensor]:
         expect(name.lower() in _ACTIVATIONS, f"unknown activation {name!r}")
         function, defaults = _ACTIVATIONS[name.lower()]
         values = [next(supply, default) for supply, default in zip(supplies, defaults)]
-        functions.append(functools.partial(lambda function, values, x: function(x, *values), function, values))
-    return functions
+        return lambda x: function(x, *values)
+
+    return list(map(activation, names))
 
 
 def _clipped(function: Callable[..., Tensor], bound: float | None) -> Callable[..., Tensor]:
@@ -94,6 +95,9 @@ def recurrent(
         layer = getattr(ops, node.op_type.lower())
         steps = x if layout else ops.moveaxis(x, 0, 1)
         every, last = layer(steps, weights[way], recurrents[way], bias, lengths=lengths, reverse=reverse, **options)
-        runs.append([every if layout else ops.moveaxis(every, 1, 0), *(last if node.op_type == "LSTM" else [last])])
+        last = last if node.op_type == "LSTM" else [last]
+        if lengths is not None:  # as in onnxruntime, an empty sequence ends in zeros
+            last = [ops.where(lengths[:, None] > 0, part, 0) for part in last]
+        runs.append([every if layout else ops.moveaxis(every, 1, 0), *last])
     every, *lasts = zip(*runs)
     return [ops.stack(every, 1 + layout), *(ops.stack(last, layout) for last in lasts)]

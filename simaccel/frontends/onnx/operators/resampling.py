@@ -24,7 +24,7 @@ def upsample(x: Tensor, scales: Any, *, mode: str = "nearest") -> Tensor:
     factors = known(scales).astype(np.float32)
     expect(factors.shape == (x.ndim,) and (factors > 0).all(), f"cannot resize {x} by {factors}")
     rounding = "floor" if (factors >= 1).all() else "ceil"
-    shape = (factors * np.float32(x.shape)).astype(int).tolist()
+    shape = (factors * np.array(x.shape, np.float32)).astype(int).tolist()
     return ops.resize(x, shape, mode, scales=factors.tolist(), coordinates="asymmetric", rounding=rounding)
 
 
