@@ -1,4 +1,8 @@
-"""Searches: the Pareto front of a grid that is too large to sweep, by Optuna's Parzen estimators."""
+"""Searches: the Pareto front of a grid that is too large to sweep, by Optuna's Parzen estimators.
+
+Those alone keep to the part of the front that they found first, so their proposals compete with the front's
+neighbours, on costs interpolated from the trials so far.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,8 @@ from simaccel.limits import MAX_SWEEP_POINTS
 from simaccel.progress import Progress, silent
 
 _ROUNDS = 20  # of trials that run side by side. Fixed, so that a search goes the same way on any cluster
+_MEMORY = 500  # trials from which the costs of others are guessed
+_HOPELESS = 1e30  # stands for an infinite cost
 
 
 def search(
@@ -63,29 +69,66 @@ def minimise(
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     space = {str(axis): optuna.distributions.IntDistribution(0, size - 1) for axis, size in enumerate(shape)}
-    sampler = optuna.samplers.TPESampler(seed=seed)
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=trials // 5, n_ei_candidates=4)
     learner = optuna.create_study(directions=["minimize"] * objectives, sampler=sampler)
     chance = random.Random(seed)
     costs: dict[Design, list[float]] = {}
     while len(costs) < trials:
-        designs: list[Design] = []
-        for _ in range(min(max(trials // _ROUNDS, 4), trials - len(costs))):
-            trial = learner.ask(dict(space))
-            design = tuple(trial.params[axis] for axis in space)
-            learner.tell(trial, state=optuna.trial.TrialState.FAIL)  # it is added below, as it was really tried
-            if design in costs:
-                front = on_front(np.array(list(costs.values())))
-                design = chance.choice([known for known, is_best in zip(costs, front) if is_best])
-            while design in costs or design in designs:
-                design = _neighbour(design, shape, chance)
-            designs.append(design)
+        wanted = min(max(trials // _ROUNDS, 4), trials - len(costs))
+        asked = [learner.ask(dict(space)) for _ in range(2 * wanted)]
+        proposals = [tuple(trial.params[axis] for axis in space) for trial in asked]
+        for trial in asked:
+            learner.tell(trial, state=optuna.trial.TrialState.FAIL)  # those that are tried are added below
+        designs = _shortlist(proposals, costs, wanted, shape, chance)
         for design, cost in zip(designs, evaluate(designs)):
             costs[design] = cost
-            told = [min(value, math.ldexp(1, 100)) for value in cost]
-            learner.add_trial(
-                optuna.trial.create_trial(params=dict(zip(space, design)), distributions=dict(space), values=told)
-            )
+            keys = {"params": dict(zip(space, design)), "distributions": dict(space)}
+            learner.add_trial(optuna.trial.create_trial(**keys, values=[min(value, _HOPELESS) for value in cost]))
     return costs
+
+
+def _shortlist(
+    proposals: list[Design], costs: dict[Design, list[float]], wanted: int, shape: Sequence[int], chance: random.Random
+) -> list[Design]:
+    """Of the proposals and designs near them and near the front, those that promise to move the front most."""
+    known, found = np.array(list(costs)), np.array(list(costs.values()))
+    ran = np.isfinite(found).all(axis=-1)
+    learnt = len(costs) and ran.sum() > 2 * len(shape)
+    if learnt:
+        proposals = proposals + [tuple(design) for design in known[on_front(found)].tolist()] * 2
+    candidates: dict[Design, None] = {}
+    for design in proposals:
+        while (design in costs or design in candidates) and len(costs) + len(candidates) < math.prod(shape):
+            design = _neighbour(design, shape, chance)
+        candidates |= {} if design in costs else {design: None}
+    designs = list(candidates)
+    if not learnt:
+        return designs[:wanted]
+    here, there = (np.array(points) / np.maximum(np.array(shape) - 1, 1) for points in (known, designs))
+    guesses = _interpolate(here[ran], found[ran], there)
+    likely_runs = _interpolate(here, ran.astype(float), there) > 0.5
+    front = found[on_front(found)]
+    spread = np.ptp(front, axis=0) + 1e-3
+    # How far a guess lies ahead of the point that comes nearest to dominating it.
+    lead = ((front[:, None] - guesses) / spread).max(axis=2).min(axis=0) - 1e3 * ~likely_runs
+    chosen = []
+    for _ in range(wanted):
+        chosen.append(best := int(lead.argmax()))
+        lead = np.minimum(lead, ((guesses[best] - guesses) / spread).max(axis=1))
+        lead[best] = -np.inf
+    return [designs[number] for number in chosen]
+
+
+def _interpolate(known: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """By radial basis functions, through the latest points."""
+    known, values = known[-_MEMORY:], values[-_MEMORY:]
+
+    def likeness(points: np.ndarray) -> np.ndarray:
+        distance = np.linalg.norm(points[:, None] - known, axis=2)
+        return (1 + distance) * np.exp(-distance)
+
+    weights = np.linalg.solve(likeness(known) + 1e-5 * np.eye(len(known)), values - values.mean(axis=0))
+    return likeness(wanted) @ weights + values.mean(axis=0)
 
 
 def _neighbour(design: Design, shape: Sequence[int], chance: random.Random) -> Design:

@@ -18,7 +18,7 @@ from typing import Any
 import simaccel
 from simaccel.errors import SimaccelError
 from simaccel.hardware.loader import PRESETS
-from simaccel.plugins import ENTRY_POINT_GROUP
+from simaccel.plugins import ENTRY_POINTS
 
 _PACKAGE = Path(simaccel.__file__).parent
 _recordings: list[set[str]] = []
@@ -41,7 +41,7 @@ def code_version() -> str:
     kinds = ("*.py", "*.json", "*.yaml")
     files = [path for kind in kinds for path in sorted(_PACKAGE.rglob(kind)) if PRESETS not in path.parents]
     files += sorted(PRESETS.glob("*/*.*"))  # presets themselves count by what they resolve to
-    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.value):
+    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.value):
         found = importlib.util.find_spec(entry.module.partition(".")[0])
         folders = found and found.submodule_search_locations
         files += [path for folder in folders or () for path in sorted(Path(folder).rglob("*.py"))]
