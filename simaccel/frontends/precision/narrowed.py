@@ -56,26 +56,17 @@ class NarrowedGraph(Graph):
         return scales_constant((), DType.FLOAT32, load)
 
     def calibrate(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Fix the scales, if they are open, and narrow the source's inputs. A cache may be narrow already."""
+        """The source's inputs in their narrow types. They fix the scales that are still open."""
         caches = {name: tensor for name, tensor in self.measured.outputs.items() if tensor.role == "kv"}
-        self._ranges |= {caches[name]: largest for name, largest in self.cache_ranges.items() if name in caches}
-        narrow = {name for name, tensor in self.inputs.items() if inputs[name].dtype == tensor.dtype.numpy}
-        wide = {
-            name: self._decode(self.inputs[name], array).astype(self.source.inputs[name].dtype.numpy)
-            if name in narrow and self.inputs[name].dtype is not self.source.inputs[name].dtype
-            else array
-            for name, array in inputs.items()
-        }
-        self._inputs = {self.source.inputs[name]: array for name, array in wide.items()}
-        open_ = [tensor for tensor, largest in self._ranges.items() if largest is None]
-        magnitudes = [abs(tensor.astype(DType.FLOAT32)) for tensor in open_]
+        self._ranges |= {caches[name]: largest for name, largest in self.cache_ranges.items()}
+        self._inputs = {self.source.inputs[name]: array for name, array in inputs.items()}
+        unmeasured = [tensor for tensor, largest in self._ranges.items() if largest is None]
+        magnitudes = [abs(tensor.astype(DType.FLOAT32)) for tensor in unmeasured]
         peaks = [ops.reduce_max(ops.where(x < np.inf, x, 0)) for x in magnitudes]
-        known = {self.measured.inputs[name]: array for name, array in wide.items()}
-        self._ranges.update(zip(open_, map(float, evaluate(peaks, known))))
-        self.cache_ranges |= {name: r for name, t in caches.items() if (r := self._ranges.get(t)) is not None}
-        return {
-            name: array if name in narrow else self._encode(self.inputs[name], array) for name, array in inputs.items()
-        }
+        known = {self.measured.inputs[name]: array for name, array in inputs.items()}
+        self._ranges.update(zip(unmeasured, map(float, evaluate(peaks, known))))
+        self.cache_ranges |= {name: self._ranges[t] or 0 for name, t in caches.items() if t in self._ranges}
+        return {name: self._encode(self.inputs[name], array) for name, array in inputs.items()}
 
     def accuracy(self, labelled: Mapping[Tensor, np.ndarray], outputs: Mapping[str, np.ndarray]) -> Accuracy:
         """How far a run on the latest inputs lies from the source, at the float tensors that it has too."""
@@ -85,11 +76,12 @@ class NarrowedGraph(Graph):
         wanted = [*pairs.values(), *(self.source.outputs[name] for name in names)]
         references = dict(zip(wanted, evaluate(wanted, self._inputs)))
         return Accuracy(
-            {t: _relative_error(self._decode(t, labelled[t]), references[pairs[t]]) for t in pairs},
+            {t: _relative_error(self.decode(t, labelled[t]), references[pairs[t]]) for t in pairs},
             {name: _relative_error(widen(outputs[name]), references[self.source.outputs[name]]) for name in names},
         )
 
-    def _decode(self, tensor: Tensor, codes: np.ndarray) -> np.ndarray:
+    def decode(self, tensor: Tensor, codes: np.ndarray) -> np.ndarray:
+        """The values that the codes of one of its tensors stand for."""
         scale = self.counterparts[tensor][1]
         return widen(codes) if scale is None else widen(codes) * evaluate([scale])[0]
 
@@ -97,4 +89,4 @@ class NarrowedGraph(Graph):
         if (scale := self.counterparts[tensor][1]) is not None:
             return encode(values, evaluate([scale])[0], tensor.dtype)
         with np.errstate(over="ignore"):
-            return widen(values).astype(tensor.dtype.numpy)
+            return widen(values).astype(tensor.dtype.numpy, copy=False)

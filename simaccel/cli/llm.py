@@ -1,0 +1,86 @@
+"""simaccel llm"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from simaccel.cli import options, terminal
+from simaccel.cli.progress import progress_bar
+from simaccel.errors import CheckError
+from simaccel.files import write_csv
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A config.json, a folder that holds one, or a built-in name.")]
+Prompt = Annotated[int | None, Option("--prompt", metavar="N", help="Tokens in the prompt.  [default: 128]")]
+Generate = Annotated[int, Option("--generate", metavar="N", help="Tokens to generate, the prefill's included.")]
+Batch = Annotated[int | None, Option("--batch", metavar="N", help="Sequences at once.  [default: 1]")]
+Chips = Annotated[int, Option("--chips", metavar="N", help="Split each layer over this many linked chips.")]
+Output = Annotated[Path | None, Option("--output", metavar="FILE.npz", help="Store the tokens and their logits.")]
+
+
+def llm(
+    model: Model,
+    config: options.Config = "edge",
+    prompt: Prompt = None,
+    generate: Generate = 32,
+    batch: Batch = None,
+    chips: Chips = 1,
+    settings: options.Set = None,
+    precision: options.Precision = None,
+    exact: options.Exact = False,
+    check: options.Check = False,
+    given: options.Input = None,
+    output: Output = None,
+    seed: options.Seed = 0,
+    mapping: options.Mapping = None,
+    plugin: options.Plugin = None,
+    json: options.Json = False,
+    csv: options.Csv = None,
+    report: options.Report = None,
+    all_layers: options.AllLayers = False,
+) -> None:
+    """Time a language model's prefill and decode, and compute its tokens if asked."""
+    files = options.pairs("--input", given)
+    model_files = [Path(model, "config.json"), *Path(model).glob("*.safetensors")]
+    read = [model, *model_files, config, mapping, *(plugin or ()), *files.values()]
+    options.require_outputs(output, csv, report, keep=read)
+    hw = options.hardware(config, settings, plugin)
+    with progress_bar() as progress:
+        from simaccel.array_files import read_array, write_arrays
+        from simaccel.llm import simulate_llm
+
+        result = simulate_llm(
+            model,
+            hw,
+            prompt=prompt,
+            generate=generate,
+            batch=batch,
+            chips=chips,
+            precision=precision,
+            inputs={name: read_array(path) for name, path in files.items()} if files or output else None,
+            check=check,
+            exact=exact,
+            seed=seed,
+            mapping=mapping,
+            keep_runs=bool(report),
+            progress=progress,
+        )
+        progress("writing", None)
+        if output:
+            result.notes += write_arrays(output, result.outputs)
+        if csv:
+            write_csv(csv, result.records())
+        if report:
+            from simaccel.analysis.report.run import write_report
+
+            sections = {"Prefill": result.prefill, "Decode": result.decode}
+            sections |= {f"One {phase} pass, as timed": run for phase, run in result.timed_passes.items()}
+            write_report(report, result.title, sections, headline=result.headline(), notes=result.notes)
+    if json:
+        terminal.show_json(result.to_dict())
+    else:
+        terminal.show(result.to_text(terminal.width(), all_layers))
+    if result.check and not result.check.passed:
+        raise CheckError(f"the check failed: {result.check.message}")

@@ -1,0 +1,188 @@
+"""A whole generation: the prefill, which gives the first token, and a decode step for each of the others."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simaccel.api import simulate
+from simaccel.errors import ConfigError
+from simaccel.files import StrPath
+from simaccel.frontends.arguments import whole_number
+from simaccel.frontends.precision import Precision, parse_precision
+from simaccel.frontends.weights import generator
+from simaccel.graph.primitives import expect
+from simaccel.hardware import load_config
+from simaccel.limits import MAX_CHIPS, MAX_LLM_TOKENS
+from simaccel.llm.checkpoint import Checkpoint, weights_of
+from simaccel.llm.config import LanguageModel, load_llm
+from simaccel.llm.decoder import Decoder
+from simaccel.llm.passes import Runner
+from simaccel.llm.result import LlmResult, bytes_by_role
+from simaccel.llm.reuse import sample_steps
+from simaccel.llm.tally import Pass, tally
+from simaccel.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from simaccel.hardware.loader import Config
+
+_DEFAULT_PROMPT = 128
+
+
+def simulate_llm(
+    model: StrPath | LanguageModel,
+    config: Config = "edge",
+    *,
+    prompt: int | None = None,
+    generate: int = 32,
+    batch: int | None = None,
+    chips: int = 1,
+    precision: str | Precision | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    check: bool = False,
+    exact: bool = False,
+    seed: int = 0,
+    mapping: StrPath | None = None,
+    keep_runs: bool = False,
+    progress: Progress = silent,
+) -> LlmResult:
+    """Generate `generate` tokens after a prompt, for each of `batch` sequences, on `chips` chips together.
+
+    The run is timing only unless `inputs` or `check` asks for values, which are then decoded greedily.
+    `inputs["input_ids"]` gives the prompt's tokens, and with them `batch` and `prompt`: else 1 and 128.
+    """
+    hw, model, with_values = load_config(config), load_llm(model), check or inputs is not None
+    tokens = _given_tokens(inputs or {}, model, batch, prompt)
+    defaults = (1, _DEFAULT_PROMPT) if tokens is None else tokens.shape
+    batch = whole_number("--batch", defaults[0] if batch is None else batch, most=MAX_LLM_TOKENS)
+    prompt = whole_number("--prompt", defaults[1] if prompt is None else prompt, most=MAX_LLM_TOKENS // batch)
+    generate = whole_number("--generate", generate, most=MAX_LLM_TOKENS)
+    chips = whole_number("--chips", chips, most=min(MAX_CHIPS, model.heads))
+    if chips > 1 and hw.links is None:
+        raise ConfigError(
+            f"--chips {chips} needs links in {hw.name}, such as links: {{bandwidth: 100 GB/s, latency: 1 us}}"
+        )
+    expect(chips == 1 or not with_values, f"values are computed on one chip, so --chips {chips} is for timing only")
+    steps = range(prompt, prompt + max(generate - 1, 1))  # the position of the token that each takes in
+    decoder = Decoder(model.shard(chips), weights_of(model, seed), batch, steps.stop, chips, not with_values)
+
+    def announce(stage: str, fraction: float | None) -> None:
+        progress(f"{doing}: {stage}", fraction)
+
+    run = functools.partial(simulate, config=hw, check=check, exact=exact, mapping=mapping, progress=announce)
+    runner = Runner(decoder, hw, _with_own_type(parse_precision(precision), model), run, keep_runs)
+    runner.expect_room()
+    if tokens is None and with_values:
+        tokens = generator(seed, "input_ids").integers(0, model.vocabulary, (batch, prompt))
+    state = {} if tokens is None else {"input_ids": tokens}
+    doing = "prefill"
+    prefill = runner.compute(range(prompt), state) if with_values else runner.time(range(prompt), exact)
+
+    @functools.cache
+    def step(position: int) -> Pass:
+        nonlocal doing
+        doing, positions = f"token {position - prompt + 2} of {max(generate, 2)}", range(position, position + 1)
+        done = runner.compute(positions, state) if with_values else runner.time(positions, exact)
+        runner.keep_runs = False
+        return done
+
+    if exact or with_values:
+        weights = dict.fromkeys(steps, 1.0)
+    else:
+        full_windows = {block.window - 1 for block in model.blocks if block.window and block.window - 1 in steps}
+        weights = sample_steps(sorted({steps[0], steps[-1], *full_windows}), lambda position: step(position).cycles)
+    decode = [(times, step(position)) for position, times in weights.items()]
+    result = _result(decoder, prefill, decode, prompt, generate, with_values)
+    result.notes[:0] = [*model.notes, *_notes(decoder, prefill, decode, generate, inputs, with_values, seed)]
+    return result
+
+
+def _given_tokens(
+    inputs: Mapping[str, Any], model: LanguageModel, batch: int | None, prompt: int | None
+) -> np.ndarray | None:
+    for name in inputs:
+        expect(name == "input_ids", f"a language model has no input {name!r}; it has input_ids")
+    if not inputs:
+        return None
+    tokens = np.atleast_2d(inputs["input_ids"])
+    described = f"{tokens.dtype} of shape {tokens.shape}"
+    expect(
+        tokens.ndim == 2 and tokens.dtype.kind in "iu", f"input_ids are integers of (batch, prompt), not {described}"
+    )
+    for option, asked, found in zip(("--batch", "--prompt"), (batch, prompt), tokens.shape):
+        expect(asked in (None, found), f"{option} {asked} does not suit input_ids, which are {described}")
+    for token in tokens[(tokens < 0) | (tokens >= model.vocabulary)][:1]:
+        expect(False, f"input_ids holds {token}, but {model.name} has the tokens 0 to {model.vocabulary - 1}")
+    return tokens
+
+
+def _with_own_type(precision: Precision, model: LanguageModel) -> Precision:
+    return dataclasses.replace(
+        precision, weights=precision.weights or model.dtype, activations=precision.activations or model.dtype
+    )
+
+
+def _result(
+    decoder: Decoder, prefill: Pass, decode: list[tuple[float, Pass]], prompt: int, generate: int, with_values: bool
+) -> LlmResult:
+    counted = [(1.0, prefill), *decode * (generate > 1)]
+    first, later, total = tally(counted[:1]), tally(decode), tally(counted)
+    steps, total.workload = max(generate - 1, 1), decoder.model.name
+    if with_values:
+        total.outputs = {
+            name: np.stack([run.result.outputs[output] for _, run in counted], 1)
+            for name, output in (("tokens", "next_token"), ("logits", "logits"))
+        }
+    return LlmResult(
+        **vars(total),
+        prompt=prompt,
+        generate=generate,
+        batch=decoder.batch,
+        chips=decoder.chips,
+        time_to_first_token=first.seconds,
+        tokens_per_second=decoder.batch * steps / later.seconds,
+        energy_per_token=decoder.chips * later.energy_joules / (decoder.batch * steps),
+        bytes=bytes_by_role(total),
+        bytes_per_decode_step={role: round(size / steps) for role, size in bytes_by_role(later).items()},
+        link_bytes=round(sum(times * run.link_bytes for times, run in counted)),
+        tokens=total.outputs["tokens"].tolist() if with_values else None,
+        prefill=first,
+        decode=later,
+        timed_passes={"prefill": prefill.result, "decode": decode[0][1].result},
+    )
+
+
+def _notes(
+    decoder: Decoder,
+    prefill: Pass,
+    decode: list[tuple[float, Pass]],
+    generate: int,
+    inputs: Mapping[str, Any] | None,
+    with_values: bool,
+    seed: int,
+) -> Iterator[str]:
+    model = decoder.model
+    if (timed := min(len(prefill.blocks), len(decode[0][1].blocks))) < len(model.blocks):
+        yield f"Repeated blocks are reused: {timed} of {len(model.blocks)} were timed, and the rest extrapolated."
+    if len(decode) < generate - 1:
+        yield f"Decode steps are reused: {len(decode)} of {generate - 1} were timed, and the rest interpolated."
+    if generate == 1:
+        yield "The prefill gives the only token. The figures for decode are of one more step, which the totals leave out."
+    if model.positions and decoder.length > model.positions:
+        yield f"{decoder.length:,} positions are more than the {model.positions:,} that {model.name} was made for."
+    if any(block.has_experts for block in model.blocks):
+        room = "Tokens are taken to spread evenly over the experts."
+        yield "Where all experts run, each has room for every token, so that none is dropped." if with_values else room
+    if decoder.chips > 1:
+        yield (
+            f"Cycles, MACs, bytes, energy and area are those of the busiest of {decoder.chips} chips; tokens a second "
+            "and energy a token are of all. Compute waits for each collective, and the links' energy is not counted."
+        )
+    if with_values and not isinstance(decoder.weights, Checkpoint):
+        yield f"{model.name} has no safetensors files, so its weights are random with seed {seed}."
+    if with_values and not inputs:
+        yield f"No input_ids were given, so the prompt is random with seed {seed}."

@@ -1,0 +1,115 @@
+"""Running one pass of a language model through the ordinary pipeline."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from simaccel.analysis.result import Result
+from simaccel.analysis.text import binary_size
+from simaccel.errors import MappingError
+from simaccel.frontends.precision import NarrowedGraph, Precision, apply_precision
+from simaccel.graph import Graph
+from simaccel.graph.primitives import Contract
+from simaccel.hardware import Hardware
+from simaccel.llm.collectives import Collective, all_gather, all_reduce
+from simaccel.llm.config import Block
+from simaccel.llm.decoder import SENT, Decoder
+from simaccel.llm.reuse import sample_blocks
+from simaccel.llm.tally import Pass
+
+_CANDIDATE_BYTES = 8  # a chip's best logit and its token
+_SETTLED_CYCLES = 200_000  # blocks that take this long together have seen enough DRAM refreshes to stand for others
+
+
+@dataclass
+class Runner:
+    decoder: Decoder
+    hw: Hardware
+    precision: Precision
+    simulate: Callable[..., Result]  # of a graph, with all options but `inputs` and `keep_runs` bound
+    keep_runs: bool = False
+    blocks_of_a_kind: dict[str, int] = field(default_factory=dict)  # that each phase samples
+    _cache_ranges: dict[str, float] = field(default_factory=dict)
+
+    def graph(self, positions: range, blocks: Sequence[int]) -> Graph:
+        graph = apply_precision(self.decoder.graph(positions, blocks), self.precision)
+        if isinstance(graph, NarrowedGraph):
+            graph.cache_ranges = self._cache_ranges
+        return graph
+
+    # Capacity
+
+    def _resident_bytes(self, blocks: Sequence[int]) -> np.ndarray:
+        """Of weights, and of caches."""
+        graph = self.graph(range(self.decoder.length - 1, self.decoder.length), blocks)
+        sizes = {node.outputs[0]: node.outputs[0].nbytes for node in graph.nodes() if node.outputs[0].is_constant}
+        for node in graph.nodes():
+            sparsity = node.primitive.sparsity if isinstance(node.primitive, Contract) else None
+            if sparsity and sparsity in self.hw.matrix.sparsity and node.inputs[1] in sizes:
+                sizes[node.inputs[1]] = node.inputs[1].nbytes * sparsity[0] // sparsity[1]
+        return np.array([sum(sizes.values()), sum(cache.nbytes for cache in graph.overwrites.values())], object)
+
+    @functools.cached_property
+    def _bytes_by_kind(self) -> dict[Block | None, np.ndarray]:
+        """Under None, those of what lies outside the blocks."""
+        kinds, outside = self.decoder.model.blocks, self._resident_bytes([])
+        return {None: outside} | {kind: self._resident_bytes([kinds.index(kind)]) - outside for kind in set(kinds)}
+
+    def expect_room(self, with_activations: int = 0) -> None:
+        model, capacity = self.decoder.model, self.hw.dram.capacity
+        weights, caches = sum(self._bytes_by_kind[kind] for kind in (None, *model.blocks))
+        needed = max(weights + caches, with_activations)
+        if capacity is not None and needed > capacity:
+            raise MappingError(
+                f"{model.name} needs {binary_size(needed)} ({needed:,} bytes) of DRAM on a chip, of which "
+                f"{binary_size(weights)} are weights and {binary_size(caches)} KV cache, but the dram.capacity of "
+                f"{self.hw.name} is {binary_size(capacity)} ({capacity:,} bytes). Try a narrower --precision, "
+                "more --chips, or --set dram.capacity=..."
+            )
+
+    # Passes
+
+    def _collectives(self, graph: Graph) -> dict[str, Collective]:
+        links, chips = self.hw.links, self.decoder.chips
+        if links is None or chips == 1:
+            return {}
+        sent = {name.removesuffix(SENT): tensor for name, tensor in graph.outputs.items() if name.endswith(SENT)}
+        return {
+            **{f"{name}.all_reduce": all_reduce(links, chips, tensor.nbytes) for name, tensor in sent.items()},
+            "next_token.all_gather": all_gather(links, chips, _CANDIDATE_BYTES * self.decoder.batch),
+        }
+
+    def _run(self, graph: Graph, phase: str, blocks: Mapping[int, float], inputs: dict | None = None) -> Pass:
+        result = self.simulate(graph, inputs=inputs, keep_runs=self.keep_runs)
+        kinds = self.decoder.model.blocks
+        left_out = sum(self._bytes_by_kind[kind].sum() for block, kind in enumerate(kinds) if block not in blocks)
+        self.expect_room(result.dram.peak_bytes + left_out)
+        return Pass(phase, result, blocks, self._collectives(graph), result.dram.peak_bytes + left_out)
+
+    def time(self, positions: range, exact: bool) -> Pass:
+        """By shape alone. Unless `exact`, a few blocks stand for all."""
+        kinds, phase = self.decoder.model.blocks, "decode" if positions.start else "prefill"
+        blocks = sample_blocks(kinds, len(kinds) if exact else self.blocks_of_a_kind.get(phase, 1))
+        run = self._run(self.graph(positions, list(blocks)), phase, blocks)
+        if phase not in self.blocks_of_a_kind and len(blocks) < len(kinds) and run.result.dram.row_hits is not None:
+            self.blocks_of_a_kind[phase] = math.ceil(_SETTLED_CYCLES * len(kinds) / max(run.cycles, 1))
+            if self.blocks_of_a_kind[phase] > 1:
+                return self.time(positions, exact)
+        return run
+
+    def compute(self, positions: range, state: dict[str, np.ndarray]) -> Pass:
+        """With values, through every block. `state` holds the tokens and the caches, and moves on to the next pass."""
+        blocks = dict.fromkeys(range(len(self.decoder.model.blocks)), 1.0)
+        graph = self.graph(positions, list(blocks))
+        empty = {name: np.zeros(graph.inputs[name].shape, np.float32) for name in graph.overwrites if name not in state}
+        run = self._run(graph, "decode" if positions.start else "prefill", blocks, state | empty)
+        for name in graph.overwrites:
+            cache = run.result.outputs.pop(name)
+            state[name] = graph.decode(graph.outputs[name], cache) if isinstance(graph, NarrowedGraph) else cache
+        state["input_ids"] = run.result.outputs["next_token"][:, None]
+        return run
