@@ -122,7 +122,7 @@ def dram_bandwidth(hw: Hardware) -> float:
 
 def pipe_cycles(hw: Hardware, runs: Counts, run_bytes: Counts) -> Counts:
     """The time of the DRAM's data bus for some runs, at its peak."""
-    burst = hw.dram.burst if isinstance(hw.dram, FixedDram) else 1
+    burst = hw.dram.burst_bytes if isinstance(hw.dram, BankedDram) else getattr(hw.dram, "burst", 1)
     return runs * ceil(run_bytes / burst) * burst / dram_bandwidth(hw)
 
 

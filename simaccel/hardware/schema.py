@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr, StringConstraints, model_validator
 
 from simaccel.hardware.dram import BankedDram
+from simaccel.hardware.energy import EnergyTable
 from simaccel.hardware.memory import ROLES, Cache, Dma, Dram, FixedDram, IdealDram, Interconnect, Scratchpad
 from simaccel.hardware.quantities import Bandwidth, Count, Duration, Frequency
 from simaccel.hardware.section import BadKey, Section, one_of
@@ -67,6 +68,7 @@ class Hardware(Section):
     issue: Issue = Field({}, validate_default=True)
     software: Software = Field({}, validate_default=True)
     links: Links | None = None
+    energy: EnergyTable = Field({}, validate_default=True)
 
     _source: dict[str, Any] = PrivateAttr()
 

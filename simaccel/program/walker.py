@@ -34,7 +34,10 @@ class Chunk(NamedTuple):
 
 
 class Shortcut(NamedTuple):
-    """Leave out a loop's rounds from `skip` up to `resume`. Those from `sample` up to `skip` stand for them."""
+    """Leave out a loop's rounds from `skip` up to `resume`. Those from `sample` up to `skip` stand for them.
+
+    It applies whenever the loop has more than `resume` rounds.
+    """
 
     sample: int
     skip: int
@@ -165,9 +168,14 @@ def _list_waits(columns: Columns, code: Code, state: _State, out: Chunk, run: in
 
 
 @kernel(inline="always")
+def _is_shortened(state: _State, loop: int) -> bool:
+    return state.loop[loop, _RESUME] < state.loop[loop, _ROUNDS]
+
+
+@kernel(inline="always")
 def _begin_round(state: _State, loop: int, index: int) -> None:
     sample, skip, resume = state.loop[loop, _SAMPLE], state.loop[loop, _SKIP], state.loop[loop, _RESUME]
-    share = (resume - sample) / (skip - sample) if sample <= index < skip else 1.0
+    share = (resume - sample) / (skip - sample) if sample <= index < skip and _is_shortened(state, loop) else 1.0
     state.weight[-1] = state.weight[loop] * share
 
 
@@ -228,7 +236,7 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
                 state.history[place] = state.latest[code.ring[ring, 0]]
             state.loop[subject, _ENDED] += 1
             index = register[code.loop[subject, 0]] + 1
-            if index == state.loop[subject, _SKIP]:
+            if index == state.loop[subject, _SKIP] and _is_shortened(state, subject):
                 index = state.loop[subject, _RESUME]
             state.weight[-1] = state.weight[subject]
             if value <= 0 and index < state.loop[subject, _ROUNDS]:

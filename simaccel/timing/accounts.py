@@ -1,0 +1,194 @@
+"""Adds up finished runs, by layer and by engine.
+
+A run's `weight` says how many runs it stands for. Its activity counts that many times, and so do the cycles by which
+it moves the latest finish so far: that is all there is to extrapolation.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import fields
+
+import numpy as np
+
+from simaccel.errors import ProgramError
+from simaccel.hardware import costs
+from simaccel.program import tables as t
+from simaccel.program.commands import DRAM, Command, Scatter, Vector
+from simaccel.timing.critical_path import attribute
+from simaccel.timing.demands import Demands, MatrixWork, VectorWork, dtype_of, work_of
+from simaccel.timing.dram import RUN_BYTES, BankedMemory
+from simaccel.timing.fabric import NEVER
+from simaccel.timing.machine import Block
+from simaccel.timing.result import EngineTiming, LayerTiming, Runs, Timing, Work
+
+
+class Accounts:
+    def __init__(self, demands: Demands, keep_runs: bool) -> None:
+        self.tables, self.hw, self._causes = demands.tables, demands.hw, demands.causes
+        commands, engines = self.tables.commands, self.hw.cores * len(self.tables.queues)
+        self._layers = {layer: number for number, layer in enumerate(dict.fromkeys(c.layer for c in commands))}
+        self._layer = np.array([self._layers[command.layer] for command in commands], np.int64)
+        self._cycles = np.zeros((len(self._layers), len(self._causes)), np.int64)
+        self._start, self._end = np.full(len(self._layers), NEVER), np.zeros(len(self._layers), np.int64)
+        # By command: runs, elements, bytes on links, and each operand's bytes.
+        self._counts = np.zeros((3 + self.tables.width, len(commands)), np.int64)
+        self._busy, self._unfed, self._occupied = np.zeros((3, engines))
+        self._last_end, self._last_filled = np.zeros((2, engines), np.int64)
+        self._on_host = self._pipe = self._magnitude = self._missed = self._timed_pipe = 0.0
+        self._frontier = self.timed_commands = 0
+        self._clock: list[tuple[int, float]] = [
+            (0, 0)
+        ]  # timed cycles against extrapolated ones, where the weight changes
+        self._runs: list[Runs] | None = [] if keep_runs else None
+
+    def retire(self, block: Block, ids: np.ndarray) -> int:
+        """`ids` are those of the runs in each slot. Returns the latest finish so far."""
+        demand, weight, runs, engine = block.demand, block.weight, block.demand.runs, block.engine
+        elements, layer = demand.geometry.elements, self._layer[block.command]
+        filled, start, end = elements > 0, runs["start"], runs["end"]
+        frontier = np.maximum.accumulate(np.append(self._frontier, end))
+        self._magnitude += weight @ (elements + np.diff(frontier) + demand.traffic.sum(1)).astype(float)
+        if self._magnitude > 2.0**62 or frontier[-1] > 2**52:
+            raise ProgramError("the program's cycles, bytes or MACs are too many to count in 64 bits")
+        for total, counts in zip(self._counts, (filled, elements, demand.link_bytes, *demand.traffic.T)):
+            np.add.at(total, block.command, counts * weight)
+        attribute(demand, block.base, frontier, layer, weight, self._cycles)
+        stretched = self._clock[-1][1] + np.cumsum(np.diff(frontier) * weight)
+        changes = np.flatnonzero(np.diff(weight, append=-1))
+        self._clock += zip(frontier[changes + 1].tolist(), stretched[changes].tolist())
+        self._frontier = int(frontier[-1])
+        np.minimum.at(self._start, layer[filled], start[filled])
+        np.maximum.at(self._end, layer[filled], end[filled])
+
+        order = np.argsort(engine.astype(np.int16), kind="stable")
+        previous = np.empty_like(end)
+        previous[order] = np.where(
+            np.diff(engine[order], prepend=-1), self._last_end[engine[order]], np.roll(end[order], 1)
+        )
+        np.maximum.at(self._last_end, engine, end)
+        np.maximum.at(self._last_filled, engine, end * filled)
+        for total, cycles in (
+            (self._busy, end - np.maximum(start, previous)),
+            (self._unfed, np.maximum(runs["issued"] - previous, 0)),
+            (self._occupied, runs["unit"]),
+        ):
+            total += np.bincount(engine, cycles * weight * filled, len(total))
+        self.timed_commands += int(filled.sum())
+        self._on_host += weight @ demand.on_host
+        self._pipe += weight @ demand.pipe
+        self._timed_pipe += demand.pipe.sum()
+        if self.hw.cache:
+            self._missed += weight @ demand.descriptors[:, :, RUN_BYTES].sum(1)
+        if self._runs is not None:
+            in_dram = self.tables.columns.operand[block.command, :, t.MEMORY] == 0
+            cause = np.where(runs["cause"] >= 0, ids[runs["cause"]], -1)
+            cause[cause >= runs["id"]] = -1  # its slot has been taken by a later run
+            times = (runs[name].copy() for name in ("start", "released", "end"))
+            self._runs.append(
+                Runs._make(
+                    (block.command, block.core, *times, cause, ~filled, (demand.traffic * in_dram).sum(1), weight)
+                )
+            )
+        return self._frontier
+
+    def _activity(self, command: Command, counts: list[int], work: Work) -> None:
+        runs, elements, link_bytes, *traffic = counts
+        work.commands += runs
+        work.interconnect_bytes += link_bytes
+        reads = len(command.reads)
+        for number, (access, size) in enumerate(zip(command.operands, traffic)):
+            if (buffer := access.buffer) is None or not size:
+                continue
+            totals, key = work.scratchpad_bytes, buffer.memory
+            if buffer.memory == DRAM:
+                merges = isinstance(command, Scatter) and command.combine is not None
+                read = size if number < reads else size // 2 * merges
+                work.dram_read_bytes, work.dram_write_bytes = (
+                    work.dram_read_bytes + read,
+                    work.dram_write_bytes + size - read,
+                )
+                totals, key = work.dram_bytes_by_role, buffer.role
+            totals[key] = totals.get(key, 0) + size
+        kind = work_of(command)
+        if isinstance(kind, MatrixWork):
+            kept, group = kind.sparsity or (1, 1)
+            work.macs += elements
+            work.matrix_macs[kind[:2]] = work.matrix_macs.get(kind[:2], 0) + elements * kept // group
+            work.ideal_matrix_cycles += elements / costs.matrix_peak(self.hw, *kind) / self.hw.cores
+        elif isinstance(kind, VectorWork):
+            work.vector_operations += elements * max(len(kind.operations) + (kind.reduce is not None), 1)
+            if isinstance(command, Vector) and command.counts_macs:
+                matrix = self.hw.matrix
+                peak = matrix.rows * matrix.cols * matrix.arrays * (matrix.rates or {}).get(dtype_of(command, 0), 1)
+                work.macs += elements
+                work.ideal_matrix_cycles += elements / peak / self.hw.cores
+        elif kind is not None:
+            work.vector_operations += elements
+
+    def close(self, memory: BankedMemory | None) -> Timing:
+        timed, stretched = np.array(self._clock, float).T
+        cycles, total = self._cycles, int(self._cycles.sum())
+        # A sample may be a little lucky, but the whole cannot beat a unit's or the DRAM's own time.
+        least = int(np.ceil(max(self._occupied.max(), self._pipe) - 1e-3))
+        if self._frontier < total < least:
+            stretched, cycles = stretched * (least / total), (cycles * (least / total)).astype(np.int64)
+            cycles.flat[cycles.argmax()] += least - cycles.sum()
+            total = least
+
+        def stretch(times: np.ndarray) -> np.ndarray:
+            return times if total == self._frontier else np.interp(times, timed, stretched).round().astype(np.int64)
+
+        starts, ends = stretch(np.minimum(self._start, self._end)).tolist(), stretch(self._end).tolist()
+        layers = [
+            LayerTiming(layer=layer, start=start, end=end, cycles=sum(own), causes=dict(zip(self._causes, own)))
+            for layer, start, end, own in zip(self._layers, starts, ends, cycles.tolist())
+        ]
+        for command, counts in zip(self.tables.commands, self._counts.T.tolist()):
+            if counts[0]:
+                self._activity(command, counts, layers[self._layers[command.layer]])
+        timing = Timing(layers=layers, causes=dict.fromkeys(self._causes, 0))
+        for name in (field.name for field in fields(Work)):
+            value = getattr(timing, name)
+            if isinstance(value, dict):
+                summed = Counter(value)
+                for layer in layers:
+                    summed.update(getattr(layer, name))
+            setattr(
+                timing,
+                name,
+                dict(summed) if isinstance(value, dict) else sum((getattr(x, name) for x in layers), value),
+            )
+        timing.ideal_matrix_cycles = min(timing.ideal_matrix_cycles, total)
+        timing.engines = self._engines(total, stretch(self._last_filled))
+        timing.extrapolated = timing.commands > self.timed_commands
+        if memory is not None:
+            scale = self._pipe / self._timed_pipe if self._timed_pipe else 1
+            timing.row_hits, timing.row_misses = round(memory.row_hits * scale), round(memory.activates * scale)
+        if self.hw.cache:
+            timing.cache_miss_bytes = round(self._missed)
+            timing.cache_hit_bytes = max(timing.dram_read_bytes + timing.dram_write_bytes - round(self._missed), 0)
+        if self._runs is not None:
+            nothing = Runs._make(np.zeros(0, np.bool_ if name == "empty" else np.int64) for name in Runs._fields)
+            runs = Runs._make(map(np.concatenate, zip(nothing, *self._runs)))
+            timing.runs = runs._replace(
+                start=stretch(runs.start), released=stretch(runs.released), end=stretch(runs.end)
+            )
+        return timing
+
+    def _engines(self, total: int, last_ends: np.ndarray) -> dict[str, EngineTiming]:
+        hw, queues, engines = self.hw, self.tables.queues, {}
+        for core in range(hw.cores):
+            for queue in dict.fromkeys([*queues, *hw.units]):
+                busy = stalled = 0
+                if queue in queues:
+                    number = core * len(queues) + queues.index(queue)
+                    busy = min(round(self._busy[number]), total)
+                    stalled = max(min(int(last_ends[number]), total) - busy - round(self._unfed[number]), 0)
+                engines[f"core{core}.{queue}" if hw.cores > 1 else queue] = EngineTiming(
+                    busy, stalled, total - busy - stalled
+                )
+        if hw.host:
+            busy = min(round(self._on_host), total)
+            engines["host"] = EngineTiming(busy, 0, total - busy)
+        return engines

@@ -1,0 +1,32 @@
+"""Says what timing assumed or extrapolated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from simaccel.hardware.dram import BankedDram
+from simaccel.program.commands import Indexed, Read, Record
+from simaccel.timing.demands import Demands, VectorWork, work_of
+from simaccel.timing.result import Timing
+
+
+def notes(demands: Demands, timing: Timing, timed_commands: int, record: Record | None) -> Iterator[str]:
+    hw, commands = demands.hw, demands.tables.commands
+    yield from hw.notes
+    if timing.extrapolated:
+        yield (
+            f"Long loops were extrapolated: {timed_commands:,} of {timing.commands:,} commands were timed. "
+            "Counts of commands, MACs and bytes are exact; --exact times every command."
+        )
+    if record is None and any(isinstance(command, Read) and command.require is None for command in commands):
+        yield "Without values, what the data decides was assumed: loops run to their limit, branches take their slower side."
+    if record is None and any(isinstance(command, Indexed) for command in commands):
+        yield "Without values, the indices of gathers and scatters were assumed to be spread evenly."
+    if isinstance(hw.dram, BankedDram) and not hw.dram.validated:
+        yield "The timings of this DRAM device are not validated against a reference."
+    if hw.host:
+        works = [work for work in map(work_of, commands) if isinstance(work, VectorWork)]
+        if lacking := sorted({name for work in works for name in hw.vector.missing(*work)}):
+            yield f"The host CPU ran the vector commands that use {', '.join(lacking)}."
+        if busy := timing.engines["host"].busy:
+            yield f"The host CPU worked for {busy:,} cycles, preparing tiles or running what the accelerator lacks."
