@@ -1,68 +1,127 @@
-"""Hands the runs of a chunk to their commands' kernels, in program order."""
+"""Cuts a chunk of runs into tasks, and has as many threads work on them as pays."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 
-from simaccel.functional.job import EXTENT, JOB, SPARE_AXES, WorkspaceFull
+from simaccel.errors import SimaccelError, WorkloadError
+from simaccel.functional.job import JOB, BadIndex, Plan, WorkspaceFull
 from simaccel.functional.memory import aligned
-from simaccel.functional.native import at, call, stack, table
-from simaccel.jit import kernel
+from simaccel.functional.tasks import DONE, SPANS, STATE, TEAM, Tasks, work
 from simaccel.program import tables as t
-from simaccel.program.tables import Columns
+from simaccel.program.commands import Command, Custom, Indexed
+from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk
 
+_MOST_THREADS = 8  # a tile has too little work for more
+_VECTOR_PIECES = 2  # the same for any number of threads, since a sum's order depends on the shape of its piece
 
-class Machine(NamedTuple):
-    plans: np.ndarray  # by command: its kernel, or 0, and its plan
-    bases: np.ndarray  # [memory, core], in bits
+# Rough host times, in nanoseconds. They decide only how work is shared out.
+_ELEMENT = {"copy": 0.15, "fill": 0.1, "gather": 0.2, "scatter": 0.2, "matmul": 0.012, "vector": 0.25, "custom": 2.0}
+_PIECE = 2_000  # the least that is worth handing to another thread
+_SHARED_BATCH = 200_000  # the least that is worth waking one for
+_BATCH = 10_000_000  # between looks at Ctrl-C and at how busy the host is
 
 
-@kernel(_nrt=False)
-def _run(columns: Columns, machine: Machine, chunk: Chunk, records: np.ndarray, job_address: int, cursor: Any) -> None:
-    job = at(job_address, JOB)
-    most_columns = 1 + chunk.address.shape[1]
-    nest_address, addresses = stack((chunk.shape.shape[1] + SPARE_AXES) * most_columns), stack(most_columns)
-    workspace = job.free
-    for run in range(cursor[0], len(chunk.command)):
-        cursor[0], command = run, chunk.command[run]
-        rank, operands = columns.command[command, t.RANK], columns.command[command, t.OPERANDS]
-        nest, idle = table(nest_address, rank + SPARE_AXES, 1 + operands), machine.plans[command, 0] == 0
-        for axis in range(rank + SPARE_AXES):
-            nest[axis, EXTENT] = chunk.shape[run, axis] if axis < rank else 1
-            idle |= nest[axis, EXTENT] == 0
-        if idle:
-            continue
-        for operand in range(operands):
-            memory, owner = columns.operand[command, operand, t.MEMORY], columns.operand[command, operand, t.OWNER]
-            base = machine.bases[memory, owner if owner >= 0 else chunk.core[run]] if memory >= 0 else 0
-            at(addresses, np.int64)[1 + operand] = base + chunk.address[run, operand]
-            bits = columns.operand[command, operand, t.BITS]
-            for axis in range(rank + SPARE_AXES):
-                nest[axis, 1 + operand] = columns.stride[command, operand, axis] * bits if axis < rank else 0
-        job.plan, job.nest, job.addresses = machine.plans[command, 1], nest_address, addresses
-        job.rows, job.columns, job.free = rank + SPARE_AXES, 1 + operands, workspace
-        job.accumulate, job.record = chunk.flag[run], records[run]
-        border = run * chunk.before.strides[0]
-        job.before = np.int64(chunk.before.ctypes.data) + border if columns.command[command, t.PADDED] else 0
-        job.after = np.int64(chunk.after.ctypes.data) + border
-        call(machine.plans[command, 0], job_address)
+class _Thread:
+    def __init__(self) -> None:
+        self.job, self.workspace = np.zeros((), JOB), aligned(2**20)
 
 
 class Dispatcher:
-    def __init__(self, columns: Columns, machine: Machine) -> None:
-        self.columns, self.machine = columns, machine
-        self.job, self.cursor, self.workspace = np.zeros((), JOB), np.zeros(1, np.int64), aligned(2**20)
+    """Use it in a `with` block, which ends its threads."""
 
-    def run(self, chunk: Chunk, records: np.ndarray) -> None:
-        """`records` has the address at which each run notes its indices."""
-        self.cursor[0] = 0
-        while True:
-            start = self.workspace.ctypes.data
-            self.job["free"], self.job["end"] = start, start + len(self.workspace)
-            try:
-                return _run(self.columns, self.machine, chunk, records, self.job.ctypes.data, self.cursor)
-            except WorkspaceFull:
-                self.workspace = aligned(2 * (int(self.job["free"]) - start))
+    def __init__(self, tables: Tables, plans: Sequence[Plan | None], bases: np.ndarray) -> None:
+        self.tables, self.plans, self.bases = tables, plans, bases
+        self.addresses = np.array([(p.routine, p.address) if p else (0, 0) for p in plans], np.int64).reshape(-1, 2)
+        config = numba.config
+        self.threads = [_Thread() for _ in range(min(config.NUMBA_NUM_THREADS, _MOST_THREADS))]  # type: ignore[attr-defined]
+        self.pool, self.team = ThreadPoolExecutor(len(self.threads)), np.zeros((), TEAM)
+        self.alone = self.back_off = 0  # batches to go without help, and how many it will be after another stall
+        command = tables.columns.command
+        self.element = np.array([_ELEMENT.get(kind, 0.0) for kind in t.KINDS])[command[:, t.KIND]]
+        self.most_pieces = np.where(command[:, t.KIND] == t.VECTOR, _VECTOR_PIECES, len(self.threads))
+        self.most_pieces[(command[:, t.PADDED] != 0) | (command[:, t.INDEXED] >= 0)] = 1
+
+    def __enter__(self) -> Dispatcher:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.pool.shutdown()
+
+    def run(self, chunk: Chunk) -> np.ndarray:
+        """Returns the indices of the chunk's gathers and scatters."""
+        lengths = chunk.shape.prod(axis=1, dtype=np.float64) * self.element[chunk.command]
+        pieces = np.minimum(np.ceil(lengths / (2 * _PIECE)), self.most_pieces[chunk.command]).astype(np.int64)
+        indices, records = self._index_room(chunk)
+        runs, ends, elapsed = np.repeat(np.arange(len(pieces)), pieces), pieces.cumsum(), lengths.cumsum()
+        progress = np.zeros((len(runs), SPANS + 2 * self.tables.width * (len(self.threads) > 1)), np.int64)
+        tasks = Tasks(runs, ends - pieces, pieces, lengths.astype(np.int64), records, progress)
+        run, before = 0, 0.0
+        while run < len(pieces):
+            last = min(int(elapsed.searchsorted(before + _BATCH)), len(pieces) - 1)
+            first, end = tasks.first[run], ends[last]
+            self._batch(chunk, tasks, first, end, elapsed[last] - before > max(_SHARED_BATCH, (end - first) * _PIECE))
+            run, before = last + 1, elapsed[last]
+        return indices
+
+    def _index_room(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        """An array for the indices, and the address in it of each run's."""
+        columns, counts = self.tables.columns, np.zeros(len(chunk.command), np.int64)
+        runs = np.flatnonzero(columns.command[chunk.command, t.INDEXED] >= 0)
+        if len(runs):
+            shape, moves = chunk.shape[runs], columns.stride[chunk.command[runs], 1] != 0
+            counts[runs] = np.where(moves, shape, shape > 0).prod(axis=1)
+        room = np.empty(counts.sum(), np.int64)
+        return room, room.ctypes.data + 8 * (counts.cumsum() - counts)
+
+    def _batch(self, chunk: Chunk, tasks: Tasks, first: int, end: int, worth_sharing: bool) -> None:
+        """A thread that the host suspends holds up the others. After such a stall, one goes on alone for a while."""
+        leader, *helpers = self.threads if worth_sharing and self.alone <= 0 else self.threads[:1]
+        self.team[()] = first, first, end, 1 + len(helpers), 0
+        futures = [self.pool.submit(self._work, helper, chunk, tasks) for helper in helpers]
+        faults = [self._work(leader, chunk, tasks), *(future.result() for future in futures if not future.cancel())]
+        if fault := min(filter(None, faults), key=lambda fault: fault[0], default=None):
+            raise fault[1]
+        self.alone -= 1
+        if helpers:
+            self.alone = self.back_off if self.team["crowded"] else 0
+            self.back_off = min(2 * self.back_off + 1, 32) if self.team["crowded"] else self.back_off // 2
+
+    def _work(self, thread: _Thread, chunk: Chunk, tasks: Tasks) -> tuple[int, BaseException] | None:
+        """Returns the task that failed, if one did, and why."""
+        job, team = thread.job, self.team
+        shared = self.tables.columns, self.addresses, self.bases, chunk, tasks, team.ctypes.data
+        job["task"] = -1
+        try:
+            while True:
+                start = thread.workspace.ctypes.data
+                job["free"], job["end"] = start, start + len(thread.workspace)
+                try:
+                    if work(*shared, job.ctypes.data, thread is self.threads[0]):
+                        return None
+                    time.sleep(5e-5)
+                except WorkspaceFull:
+                    thread.workspace = aligned(2 * (int(job["free"]) - start))
+        except BaseException as error:
+            task, team["next"] = int(job["task"]), team["end"]
+            if task < 0:
+                return task, error
+            tasks.progress[task, STATE] = DONE
+            return task, _explain(error, self.tables.commands[chunk.command[tasks.run[task]]], int(job["culprit"]))
+
+
+def _explain(error: BaseException, command: Command, culprit: int) -> BaseException:
+    if isinstance(error, BadIndex):
+        size = command.limit if isinstance(command, Indexed) else command.shape[-1]
+        return WorkloadError(f"{command}: index {culprit} is out of range for size {size}")
+    if isinstance(error, MemoryError):
+        return WorkloadError(f"{command} needs more memory than this computer can spare")
+    if isinstance(error, Exception) and isinstance(command, Custom):
+        return SimaccelError(f"{command}: the kernel of unit {command.unit!r} raised {error!r}")
+    return error

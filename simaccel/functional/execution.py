@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from simaccel.errors import ProgramError, WorkloadError
-from simaccel.functional.dispatch import Dispatcher, Machine
-from simaccel.functional.job import BadIndex
+from simaccel.functional.dispatch import Dispatcher
 from simaccel.functional.memory import Memories
 from simaccel.functional.plans import plan_for
 from simaccel.hardware import Hardware
-from simaccel.program import tables as t
-from simaccel.program.commands import Indexed, Label, Program, Read, Record
+from simaccel.program.commands import Branch, Command, Item, Label, Loop, Program, Read, Record
+from simaccel.program.expr import bounds
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Walker
 
@@ -35,7 +34,7 @@ def execute(
     on_label: Callable[[Label, np.ndarray], None] | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Execution:
-    """Run the commands in program order. `on_label` gets a copy of each labelled tensor, and its time is not counted."""
+    """Run the commands in program order. `on_label` gets a copy of each labelled tensor; its time is not counted."""
     start = time.perf_counter()
     if missing := [name for name in program.inputs if name not in inputs]:
         raise WorkloadError(f"no value was given for input {missing[0]!r}")
@@ -49,50 +48,43 @@ def execute(
     for name, buffer in program.inputs.items():
         memories.write(buffer, np.asarray(inputs[name]))
 
-    addresses = np.array([(plan.routine, plan.address) if plan else (0, 0) for plan in plans], np.int64).reshape(-1, 2)
-    dispatcher = Dispatcher(tables.columns, Machine(addresses, memories.bases(tables.memories)))
     walker = Walker(tables, live=True, labels=on_label is not None)
-    scalars, indices = [], [np.zeros(0, np.int64)]
-    for chunk in walker:
-        noted, places = _index_room(tables, chunk)
-        indices.append(noted)
-        try:
-            dispatcher.run(chunk, places)
-        except BadIndex:
-            command = tables.commands[chunk.command[dispatcher.cursor[0]]]
-            limit = command.limit if isinstance(command, Indexed) else command.shape[-1]
-            raise WorkloadError(
-                f"{command}: index {dispatcher.job['culprit']} is out of range for size {limit}"
-            ) from None
-        if walker.at_read:
-            scalars.append(_read(tables, memories, chunk))
-            walker.supply(scalars[-1])
-        if on_label and walker.label:
-            paused = time.perf_counter()
-            on_label(walker.label, memories.read_label(walker.label))
-            start += time.perf_counter() - paused
-        if progress and len(chunk.command):
-            progress(chunk.command.max() / len(plans))
+    scalars, indices = [], []
+    runs = _most_runs(program.body) if progress else 0
+    with Dispatcher(tables, plans, memories.bases(tables.memories)) as dispatcher:
+        for chunk in walker:
+            indices.append(dispatcher.run(chunk))
+            if walker.at_read:
+                scalars.append(_read(tables, memories, chunk))
+                walker.supply(scalars[-1])
+            if on_label and walker.label:
+                paused = time.perf_counter()
+                on_label(walker.label, memories.read_label(walker.label))
+                start += time.perf_counter() - paused
+            if progress:
+                progress(min((chunk.first + len(chunk.command)) / max(runs, 1), 1.0))
     outputs = {name: memories.read(buffer).reshape(buffer.shape).copy() for name, buffer in program.outputs.items()}
     record = Record(np.array(scalars, np.int64), np.concatenate(indices))
     return Execution(outputs, record, time.perf_counter() - start - loading, loading)
 
 
-def _index_room(tables: Tables, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-    """An array for the indices of a chunk's gathers and scatters, and the address in it of each run's."""
-    counts = np.zeros(len(chunk.command), np.int64)
-    runs = np.flatnonzero(tables.columns.command[chunk.command, t.INDEXED] >= 0)
-    if len(runs):
-        shape, moves = chunk.shape[runs], tables.columns.stride[chunk.command[runs], 1] != 0
-        counts[runs] = np.where(moves, shape, shape > 0).prod(axis=1)
-    room = np.empty(counts.sum(), np.int64)
-    return room, room.ctypes.data + 8 * (counts.cumsum() - counts)
+def _most_runs(items: Sequence[Item]) -> int:
+    total = 0
+    for item in items:
+        if isinstance(item, Loop):
+            total += max(bounds(item.rounds)[1], 0) * _most_runs(item.body)
+        elif isinstance(item, Branch):
+            total += max(_most_runs(item.if_true), _most_runs(item.if_false))
+        elif isinstance(item, Command):
+            total += len(item.cores)
+    return total
 
 
 def _read(tables: Tables, memories: Memories, chunk: Chunk) -> int:
     """The scalar of the read that ends a chunk, as its first core sees it."""
     command = tables.commands[chunk.command[-1]]
-    assert isinstance(command, Read) and (buffer := command.source.buffer) is not None
+    buffer = command.reads[0].buffer
+    assert isinstance(command, Read) and buffer is not None
     core = command.cores.start if buffer.core is None else buffer.core
     value = memories.read_scalar(buffer.memory, core, int(chunk.address[-len(command.cores), 0]), buffer.dtype)
     if command.require is not None and not value:

@@ -26,6 +26,7 @@ JOB = fields(
     "after",
     "record",  # where a gather or a scatter notes its indices
     "culprit",  # the value that a BadIndex is about
+    "task",  # the one that the thread has taken, or -1
     "free",  # the thread's workspace, from here
     "end",  # to here
 )

@@ -124,3 +124,21 @@ def table(typing: Any, address: Any, rows: Any, width: Any) -> Any:
         return array._getvalue()
 
     return result(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def fetch_add(typing: Any, address: Any, amount: Any) -> Any:
+    """Atomic. What a thread wrote before it is seen by one that then `peek`s the result."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", builder.inttoptr(values[0], cgutils.intp_t.as_pointer()), values[1], "acq_rel")
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
+def peek(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(values[0], cgutils.intp_t.as_pointer()), "acquire", 8)
+
+    return types.int64(types.int64), emit

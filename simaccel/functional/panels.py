@@ -26,6 +26,8 @@ if _TRIPLE.startswith("x86") and VECTOR_BYTES < 64:
     _HEIGHTS = ((1, 8), (1, 3, 6))
 PANEL_BYTES = VECTOR_BYTES * len(_HEIGHTS)
 TALLEST = 8
+# The host's instruction that multiplies int16 and adds the products in twos, if it has one.
+TWIN_PRODUCT = "avx512.pmaddw.d.512" if VECTOR_BYTES == 64 else "avx2.pmadd.wd" if "+avx2" in _FEATURES else None
 
 _WORD, _INDEX = ir.IntType(64), ir.IntType(32)
 
@@ -33,7 +35,8 @@ _WORD, _INDEX = ir.IntType(64), ir.IntType(32)
 class _Block:
     """Emits the code of one block."""
 
-    def __init__(self, builder: ir.IRBuilder, dtype: DType) -> None:
+    def __init__(self, builder: ir.IRBuilder, dtype: DType, twins: bool) -> None:
+        self.twins = twins
         self.builder, self.dtype, self.lanes = builder, dtype, 8 * VECTOR_BYTES // dtype.bits
         floats = {32: ir.FloatType(), 64: ir.DoubleType()}
         self.element = floats[dtype.bits] if dtype.is_float else ir.IntType(dtype.bits)
@@ -61,6 +64,9 @@ class _Block:
     def multiply_add(self, a: Any, b: Any, total: Any) -> Any:
         if self.dtype.is_float:
             return self.call(f"llvm.fmuladd.{self.suffix}", self.vector, a, b, total)
+        if self.twins:
+            halves = (self.builder.bitcast(x, ir.VectorType(ir.IntType(16), 2 * self.lanes)) for x in (a, b))
+            return self.builder.add(total, self.call(f"llvm.x86.{TWIN_PRODUCT}", self.vector, *halves))
         return self.builder.add(total, self.builder.mul(a, b))
 
     def emit(self, height: int, width: int, paired: bool, arguments: list[Any]) -> None:
@@ -101,13 +107,13 @@ class _Block:
                     self.call(name, ir.VoidType(), builder.load(total), place, _INDEX(1), mask)
 
 
-def _block(dtype: DType, paired: bool) -> Any:
+def _block(dtype: DType, paired: bool, twins: bool) -> Any:
     @intrinsic
     def block(typing: Any, arguments: Any) -> Any:
         """Multiplies with the block that suits the rows and lanes left, and returns its height."""
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            words, writer = cgutils.unpack_tuple(builder, values[0]), _Block(builder, dtype)
+            words, writer = cgutils.unpack_tuple(builder, values[0]), _Block(builder, dtype, twins)
             rows, lanes = words[7:9]
             done = cgutils.alloca_once_value(builder, _WORD(0))
             vectors = builder.udiv(builder.add(lanes, _WORD(writer.lanes - 1)), _WORD(writer.lanes))
@@ -126,13 +132,13 @@ def _block(dtype: DType, paired: bool) -> Any:
 
 
 @functools.cache
-def panel(dtype: DType, paired: bool) -> int:
+def panel(dtype: DType, paired: bool, twins: bool) -> int:
     """A kernel for all rows of up to PANEL_BYTES of lanes. Addresses and offsets are in bytes.
 
     Lanes are adjacent in `b` and `c`. In `a` they are adjacent too if `paired`, and otherwise share one element.
     The table `a_rows` must go on for TALLEST entries past the last row.
     """
-    block = _block(dtype, paired)
+    block = _block(dtype, paired, twins)
 
     def multiply(
         a: int,
@@ -153,4 +159,4 @@ def panel(dtype: DType, paired: bool) -> int:
                 (a, a_rows + 8 * row, a_steps, b, b_steps, c, c_rows + 8 * row, rows - row, lanes, steps, accumulate)
             )
 
-    return routine(multiply, dtype, paired)
+    return routine(multiply, dtype, paired, twins)

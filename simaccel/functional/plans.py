@@ -9,9 +9,10 @@ from simaccel.errors import ProgramError
 from simaccel.functional.custom import row_kernel
 from simaccel.functional.expressions import custom_plan, vector_plan
 from simaccel.functional.job import Plan
-from simaccel.functional.matmul import matmul_plan, sparse_plan
 from simaccel.functional.numbers import bits_of
+from simaccel.functional.sparse import sparse_plan
 from simaccel.functional.transfers import copy_plan, indexed_plan
+from simaccel.functional.twins import dense_plan
 from simaccel.hardware import Hardware
 from simaccel.program.commands import Command, Copy, Custom, Fill, Gather, Indexed, Matmul, Step, Vector
 
@@ -35,7 +36,7 @@ def plan_for(command: Command, hw: Hardware) -> Plan | None:
         raise ProgramError(f"{command} has a position where it needs a buffer")
     source, target = dtypes[0], dtypes[-1]
     if isinstance(command, Matmul):
-        return sparse_plan(*dtypes, command.sparsity[0]) if command.sparsity else matmul_plan(*dtypes)
+        return sparse_plan(*dtypes, command.sparsity[0]) if command.sparsity else dense_plan(*dtypes)
     if isinstance(command, Custom):
         function = hw.units[command.unit].kernel(command.operator)
         return custom_plan(operands, row_kernel(function, tuple(dtypes[:-1]), target), command.parameters)

@@ -25,7 +25,7 @@ _INSTRUCTION_SIZE = INSTRUCTION.itemsize
 def _choose_block(nest: np.ndarray, rank: int, in_order: bool) -> tuple[int, int]:
     """The two axes of a block. Along the second, operands should be adjacent or repeated, and it should be long."""
     last = nest.shape[1] - 1
-    row, col, least = len(nest) - 2, len(nest) - 1, np.inf
+    row, col = len(nest) - 2, len(nest) - 1
     for choosing_row in range(2):
         least = np.inf
         for axis in range(rank):
@@ -108,7 +108,7 @@ def interpret(job_address: int) -> None:
                 places[register], loaded_from[register], loaded_count[register] = room, address, rows * BLOCK + cols
                 call(line.routine, rows, cols, 8 * room, cols * bits, bits, address, row_stride, col_stride)
         summed += when == EACH
-        if when == FRESH or when == RESUMED:
+        if FRESH <= when <= RESUMED:
             when = EACH
         elif plan.reduces and summed == blocks_a_total:
             when, summed = FINISHED, 0
