@@ -1,0 +1,94 @@
+"""Maps each distinct layer once: chooses among the ways to stage it, each with its best tiling."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from simaccel.compiler.choices import Pins
+from simaccel.compiler.nest import Nest
+from simaccel.compiler.plan import Homes, Plan, Tiling
+from simaccel.compiler.search import Search
+from simaccel.compiler.staging import make_plan
+from simaccel.errors import MappingError
+from simaccel.hardware import Hardware, costs
+from simaccel.program.commands import DRAM
+
+Capacity = tuple[int, ...]  # the bytes of each scratchpad that tiles may use
+NO_PINS = Pins()
+
+
+class Mapped(NamedTuple):
+    plan: Plan
+    tiling: Tiling
+
+
+def _fits(needs: Capacity, capacity: Capacity) -> bool:
+    return all(need <= room for need, room in zip(needs, capacity))
+
+
+class Mapper:
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware = hardware
+        self.capacity: Capacity = tuple(pad.size for pad in hardware.scratchpads.values())
+        self._searches: dict[object, tuple[Search, list[tuple[Capacity, bool, Tiling | None]]]] = {}
+
+    def _search(self, plan: Plan, pins: Pins) -> tuple[Search, list[tuple[Capacity, bool, Tiling | None]]]:
+        key = (plan.key, None if pins is NO_PINS else repr(pins))
+        if key not in self._searches:
+            self._searches[key] = Search(plan, self.hardware, pins), []
+        return self._searches[key]
+
+    def _tile(self, plan: Plan, pins: Pins, capacity: Capacity, read_once: bool) -> Tiling | None:
+        search, known = self._search(plan, pins)
+        for room, once, tiling in known:
+            # The best for more room is the best for less too, if it fits.
+            if once == read_once and _fits(capacity, room) and (tiling is None or _fits(tiling.footprint, capacity)):
+                return tiling
+        known.append((capacity, read_once, search.best(capacity, read_once)))
+        return known[-1][-1]
+
+    def plans(self, nest: Nest, homes: Homes, pins: Pins) -> list[Plan]:
+        """The ways to stage a nest, the usual one first."""
+        plan = make_plan(nest, self.hardware, homes)
+        product = plan.product
+        if product is None:
+            return [plan]
+        peak = costs.matrix_peak(self.hardware, product.inputs[0].dtype, product.inputs[1].dtype)
+        plain = not plan.serial and len(product.inputs) == 2
+        if pins.unit == "vector" and not plain:
+            raise MappingError("cannot run on the vector unit")
+        plans = [plan] * (pins.unit != "vector")
+        if plain and pins.unit != "matrix":
+            # Only where it might win, and never past the array's peak, so that utilisation keeps its meaning.
+            sizes = [math.prod(plan.extents[axis] for axis in axes) for axes in plan.classes(product)]
+            macs, dtypes = math.prod(sizes), [tile.dtype for tile in product.inputs]
+            on_matrix = costs.matrix_cost(self.hardware, *dtypes, *sizes).occupancy  # type: ignore[arg-type]
+            on_vector = costs.vector_cost(self.hardware, [("mac", dtypes[0])], macs, "add", macs / sizes[3]).occupancy
+            if pins.unit == "vector" or (sizes[0] > 1 and macs / peak <= on_vector < 2 * on_matrix):
+                plans.append(make_plan(nest, self.hardware, homes, on_vector=True))
+        return plans
+
+    def fits(self, nest: Nest) -> bool:
+        """Whether the smallest tiles fit."""
+        plan = make_plan(nest, self.hardware, lambda _: DRAM)
+        smallest = [extent if whole else 1 for extent, whole in zip(plan.extents, plan.whole)]
+        return _fits(tuple(map(int, self._search(plan, NO_PINS)[0].needs(smallest))), self.capacity)
+
+    def best(self, nest: Nest, plans: list[Plan], homes: Homes, pins: Pins, capacity: Capacity) -> Mapped | None:
+        options = []
+        for plan in plans:
+            # A layer that fits on chip whole reads each operand once.
+            whole = tuple(map(int, self._search(plan, pins)[0].needs([*plan.extents])))
+            read_once = self.hardware.cores == 1 and not pins.tile and _fits(whole, capacity)
+            variants = [plan]
+            loads = (stage.home for stage in plan.stages if stage.action == "load")
+            if read_once and any(len(dim.terms) > 1 for home in loads if home.memory == DRAM for dim in home.dims):
+                on_vector = plan.product is not None and plan.product.counts_macs
+                variants.append(make_plan(nest, self.hardware, homes, on_vector, entire=True))
+            tilings = ((variant, self._tile(variant, pins, capacity, read_once)) for variant in variants)
+            options += [Mapped(variant, tiling) for variant, tiling in tilings if tiling is not None]
+        return min(options, key=lambda option: option.tiling.score, default=None)
+
+    def refusal(self, plan: Plan, pins: Pins) -> MappingError:
+        return self._search(plan, pins)[0].refusal(self.capacity)

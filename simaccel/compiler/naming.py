@@ -1,0 +1,61 @@
+"""Names layers after the nodes of the user's model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from simaccel.compiler.nest import Checkpoint, Nest, Task
+from simaccel.graph import Node, Origin
+from simaccel.graph import primitives as p
+from simaccel.graph.regions import Branch, Loop
+from simaccel.program.commands import Layer
+
+
+def every_node(nodes: Sequence[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        if isinstance(node.primitive, Loop):
+            yield from every_node(node.primitive.body.nodes)
+        elif isinstance(node.primitive, Branch):
+            yield from every_node(node.primitive.if_true.nodes + node.primitive.if_false.nodes)
+
+
+def _operator(node: Node) -> str:
+    if node.origin is not None:
+        return node.origin.op
+    return node.primitive.operation if isinstance(node.primitive, p.Map) else type(node.primitive).__name__.lower()
+
+
+class Names:
+    """Nodes without a name are numbered by operator, whatever is fused, so that two runs' layers can be aligned."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.of_node: dict[Node, str] = {}
+        self._layers: dict[Task, Layer] = {}
+        sources: dict[Origin | Node, str] = {}
+        counts = Counter[str]()
+        for node in every_node(nodes):
+            source = node.origin or node
+            if source not in sources:
+                counts[_operator(node)] += 1
+                sources[source] = (node.origin and node.origin.name) or f"{_operator(node)}_{counts[_operator(node)]}"
+            self.of_node[node] = sources[source]
+
+    def name_layers(self, tasks: Sequence[Task]) -> None:
+        """The second layer that one node gives is `name#2`."""
+        counts = Counter[str]()
+        for task in tasks:
+            if isinstance(task, Checkpoint):
+                continue
+            nodes = sorted(set(task.nodes), key=lambda node: node.serial) if isinstance(task, Nest) else [task.node]
+            working = [node for node in nodes if not isinstance(node.primitive, p.View)]
+            main = (task.anchor if isinstance(task, Nest) else None) or (working or nodes)[0]
+            name = self.of_node.get(main) or _operator(main)
+            counts[name] += 1
+            listed = [node for node in nodes if node.origin or node in working] or nodes
+            sources = tuple(dict.fromkeys(self.of_node.get(node, name) for node in listed))
+            self._layers[task] = Layer(name + f"#{counts[name]}" * (counts[name] > 1), _operator(main), sources)
+
+    def layer(self, task: Task) -> Layer:
+        return self._layers[task]

@@ -1,0 +1,176 @@
+"""What each stage of a plan costs for many tile sizes at once, by the hardware's own unit costs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simaccel.compiler import pipeline as p
+from simaccel.compiler.plan import TRANSFERS, Dim, Plan, Stage, Tile
+from simaccel.hardware import Hardware, costs
+from simaccel.program.commands import DRAM
+
+Sizes = Sequence[Any]  # for each axis, a number or an array over candidates
+
+
+def _product(sizes: Sizes, axes: Sequence[int]) -> Any:
+    return math.prod(sizes[axis] for axis in axes)
+
+
+def tile_bytes(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
+    """Of one slot, which starts on a whole element of any type."""
+    elements = math.prod(dim.extent(plan.extents if tile.entire else sizes) for dim in tile.dims)
+    return tile.dtype.bytes(elements)
+
+
+def _runs(plan: Plan, stage: Stage, sizes: Sizes) -> tuple[Any, Any, Any, list[Any]]:
+    """A transfer's far side: contiguous runs, their elements, the stride between them, and each level's count."""
+    home = stage.home
+    dims = home.dims
+    if stage.action == "scatter":
+        dims = tuple(Dim(((axis, 1),)) for axis in stage.axes if axis not in home.axes) + dims
+    if stage.output.entire:
+        sizes = plan.extents
+    extents = [dim.extent(sizes) if dim.limit is None else np.minimum(dim.extent(sizes), dim.limit) for dim in dims]
+    if home.is_packed:
+        return 1, math.prod(extents), 0, []
+    indexed = stage.inputs[1].axes if stage.action in ("gather", "scatter") else frozenset()
+    run: Any = 1
+    stride: Any = 0
+    contiguous: Any = True
+    counts = []
+    for dim, extent in zip(dims[::-1], extents[::-1]):
+        apart = any(axis in indexed for axis, _ in dim.terms)
+        joins = contiguous & (((run == dim.stride) & (not apart)) | (extent == 1))
+        stride = np.where(contiguous & np.logical_not(joins), abs(stage.step if apart else dim.stride), stride)
+        run, contiguous = np.where(joins, run * extent, run), joins
+        counts.append(np.where(joins, 1, extent))
+    return math.prod(counts), run, stride, counts
+
+
+@functools.lru_cache(16)
+def _link_share(hardware: Hardware) -> float:
+    """The part of all cores' traffic with memory that the busiest link carries."""
+    cores = hardware.cores
+    links = Counter(link for core in range(cores) for link in hardware.interconnect.route(None, core, cores))
+    return max(links.values(), default=0) / cores
+
+
+class Prices:
+    """`table[stage, candidate]` holds the columns that `pipeline` names, then the time at each scratchpad's ports."""
+
+    def __init__(self, plan: Plan, hardware: Hardware, sizes: np.ndarray) -> None:
+        self.plan, self.hardware, self.sizes = plan, hardware, sizes
+        self.ports = {name: p.PORTS + number for number, name in enumerate(hardware.scratchpads)}
+        self.table = np.zeros((len(plan.stages), sizes.shape[1], p.PORTS + len(self.ports)))
+        extents = np.array(plan.extents, np.int64)[:, None]
+        self.tiles = -(-extents // sizes)
+        self.last = extents - (self.tiles - 1) * sizes
+        self.filled = extents / (self.tiles * sizes)
+        for stage, row in zip(plan.stages, self.table):
+            price = self._transfer if stage.action in TRANSFERS else self._compute
+            price(stage, row.T)
+            row[:, p.BYTES] = sum(tile_bytes(plan, tile, sizes) for tile, own in plan.owners.items() if own is stage)
+
+    def _charge_port(self, row: np.ndarray, tile: Tile, size: Any) -> None:
+        if tile.memory in self.ports and not tile.remote and not self.hardware.scratchpads[tile.memory].shared:
+            row[self.ports[tile.memory]] += costs.port_cycles(self.hardware, tile.memory, size)
+
+    def _transfer(self, stage: Stage, row: np.ndarray) -> None:
+        hardware, home = self.hardware, stage.home
+        near = stage.output if stage.is_load else stage.inputs[0] if stage.inputs else None
+        runs, run, stride, counts = _runs(self.plan, stage, self.sizes)
+        run_bytes, stride_bytes = home.dtype.bytes(run), home.dtype.bytes(stride)
+        descriptors: Any = 1
+        if hardware.dma.dimensions is not None:
+            used = np.int64(run > 1)
+            for count in counts:
+                used = used + (count > 1)
+                descriptors = descriptors * np.where(used > hardware.dma.dimensions, count, 1)
+        ends = (home, near) if stage.is_load else (near, home)
+        source, target = (tile and tile.memory for tile in ends)
+        assert target is not None
+        queue, far, latency = costs.transfer_cost(hardware, source, target, runs / descriptors, run_bytes, stride_bytes)
+        filled, size = _product(self.filled, stage.axes), runs * run_bytes
+        far = far * descriptors
+        if home.remote:
+            far = np.maximum(
+                costs.port_cycles(hardware, home.memory or "", size), size / hardware.interconnect.bandwidth
+            )
+        elif hardware.cores > 1:
+            far = np.maximum(far, size * (_link_share(hardware) / hardware.interconnect.bandwidth))
+        row[p.FULL] = queue * descriptors
+        row[p.MEAN] = (hardware.dma.setup + (queue - hardware.dma.setup) * filled) * descriptors
+        row[p.DELAY], row[p.FAR] = latency, far * filled
+        row[p.CHANNELS] = hardware.dma.cycles(runs, run_bytes) * filled
+        row[p.ISSUE] = costs.issue_cycles(hardware) * descriptors
+        if not stage.output.entire:
+            halos = [axis for dim in home.dims if len(dim.terms) > 1 for axis, _ in dim.terms]
+            row[p.OVERLAPS] = _product(self.tiles, halos) > 1
+        for tile in filter(None, ends):
+            self._charge_port(row, tile, size * filled)
+
+    def _compute(self, stage: Stage, row: np.ndarray) -> None:
+        # A last tile may cost more than its share, so each ragged axis is priced with its last size too.
+        ragged = [axis for axis in stage.axes if (self.last[axis] != self.sizes[axis]).any()]
+        sizes = np.repeat(self.sizes[:, None], 1 + len(ragged), 1).astype(np.float64)
+        for position, axis in enumerate(ragged, 1):
+            sizes[axis, position] = self.last[axis]
+        ones = np.ones((1 + len(ragged), self.sizes.shape[1]))
+        occupancy, latency = (ones * cycles for cycles in self._unit_cost(stage, sizes))
+        mean = np.maximum(occupancy[0], 1e-9)
+        for position, axis in enumerate(ragged, 1):
+            mean = mean * (1 - (1 - occupancy[position] / np.maximum(occupancy[0], 1e-9)) / self.tiles[axis])
+        filled = _product(self.filled, stage.axes)
+        for tile, size in self._traffic(stage):
+            self._charge_port(row, tile, size * filled)
+        # One command has one port of each scratchpad.
+        for name, column in self.ports.items():
+            mean = np.maximum(mean, row[column] * self.hardware.scratchpads[name].ports)
+        row[p.FULL], row[p.MEAN], row[p.DELAY] = np.maximum(occupancy[0], mean), mean, latency[0] - occupancy[0]
+        row[p.ISSUE] = costs.issue_cycles(self.hardware)
+
+    def _product_arguments(self, stage: Stage, sizes: Sizes) -> tuple[Any, ...]:
+        assert stage.value is not None
+        counts = (_product(sizes, axes) for axes in self.plan.classes(stage))
+        return self.hardware, stage.inputs[0].dtype, stage.inputs[1].dtype, *counts, stage.value.sparsity
+
+    def _unit_cost(self, stage: Stage, sizes: Sizes) -> tuple[Any, Any]:
+        if stage.action == "matmul":
+            return costs.matrix_cost(*self._product_arguments(stage, sizes))
+        elements, row = _product(sizes, stage.axes), _product(sizes, stage.over)
+        if stage.action == "vector":
+            return costs.vector_cost(self.hardware, stage.operations, elements, stage.reduce, elements / row)
+        assert stage.value is not None
+        unit, operator = stage.value.unit, stage.value.operation
+        return costs.custom_cost(self.hardware, unit, operator, stage.output.dtype, elements / row, row)
+
+    def _traffic(self, stage: Stage) -> list[tuple[Tile, Any]]:
+        if stage.action == "matmul":
+            traffic = costs.matrix_traffic(*self._product_arguments(stage, self.sizes.astype(np.float64)))
+            return list(zip((*stage.inputs[:2], stage.output), traffic))
+        tiles = (*stage.inputs, stage.output)
+        return [(tile, _product(self.sizes, sorted(tile.axes)) * (tile.dtype.bits / 8)) for tile in tiles]
+
+
+def describe(plan: Plan, hardware: Hardware) -> np.ndarray:
+    """What `pipeline` needs to know of each stage that does not depend on tile sizes."""
+    engines = {"load": p.LOAD, "gather": p.LOAD, "matmul": p.MATRIX, "vector": p.VECTOR, "custom": p.UNIT}
+    pads = list(hardware.scratchpads)
+    rows = np.zeros((len(plan.stages), p.MULTICAST + 1), np.int64)
+    for stage, row in zip(plan.stages, rows):
+        tile = stage.carry if stage.output.is_home else stage.output
+        owns = tile is not None and plan.owners[tile] is stage
+        row[p.ENGINE], row[p.LATE] = engines.get(stage.action, p.STORE), stage.late
+        row[p.REACH], row[p.OWN] = (sum(1 << axis for axis in axes) for axes in (stage.reach, stage.axes))
+        row[p.GROUP], row[p.PAD] = (tile.group, pads.index(tile.memory or "")) if tile and owns else (-1, 0)
+        row[p.SUMS] = any(plan.summed[axis] for axis in stage.over) and stage.carry is None
+        row[p.ON_CHIP] = stage.action in TRANSFERS and stage.home.memory != DRAM
+        row[p.CAN_STAY] = stage.action == "load" and not stage.output.entire
+        row[p.MULTICAST] = stage.action == "load" and hardware.multicast
+    return rows
