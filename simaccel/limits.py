@@ -28,3 +28,4 @@ MAX_LLM_BLOCKS = 4096
 MAX_LLM_TOKENS = 2**24  # of a sequence, prompt included
 MAX_CHIPS = 64
 MAX_RESIZED_EXTENT = 2**22  # of one axis after `resize`, whose weights are worked out at compile time
+MAX_MEASUREMENTS = 10_000  # that one calibration fits
