@@ -76,7 +76,7 @@ class Checkpoint(Weights):
         from safetensors import SafetensorError, safe_open
 
         _ = DType.BFLOAT16.numpy  # which makes the type known to NumPy
-        stored = {}
+        stored: dict[str, tuple[Any, str]] = {}
         for path in self.files:
             try:
                 file = safe_open(path, "numpy")

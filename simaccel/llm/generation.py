@@ -171,7 +171,7 @@ def _notes(
     if len(decode) < generate - 1:
         yield f"Decode steps are reused: {len(decode)} of {generate - 1} were timed, and the rest interpolated."
     if generate == 1:
-        yield "The prefill gives the only token. The figures for decode are of one more step, which the totals leave out."
+        yield "The prefill gives the only token. Decode figures are of one more step, left out of the totals."
     if model.positions and decoder.length > model.positions:
         yield f"{decoder.length:,} positions are more than the {model.positions:,} that {model.name} was made for."
     if any(block.has_experts for block in model.blocks):

@@ -62,7 +62,7 @@ class Runner:
 
     def expect_room(self, with_activations: int = 0) -> None:
         model, capacity = self.decoder.model, self.hw.dram.capacity
-        weights, caches = sum(self._bytes_by_kind[kind] for kind in (None, *model.blocks))
+        weights, caches = np.sum([self._bytes_by_kind[kind] for kind in (None, *model.blocks)], 0)
         needed = max(weights + caches, with_activations)
         if capacity is not None and needed > capacity:
             raise MappingError(

@@ -26,7 +26,7 @@ class Coded(NamedTuple):
 
 
 def scale_for(largest: np.ndarray | float, dtype: DType) -> np.ndarray:
-    """The scale that takes the largest magnitude to the largest code. It is never so small that its inverse overflows."""
+    """The scale that takes the largest magnitude to the largest code. Its inverse never overflows."""
     scale = np.asarray(largest, np.float32) / np.float32(LARGEST[dtype])
     return np.where(scale > 1e-30, scale, np.float32(1))
 

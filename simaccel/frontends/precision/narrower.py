@@ -132,6 +132,7 @@ class Narrower(Rewriter):
 
     def visit(self, node: Node) -> None:
         old = node.outputs[0] if node.outputs else None
+        new: Tensor | Coded | None
         if old is None or not _is_real(old.dtype):
             new = None
         elif isinstance(node.primitive, p.Contract):
@@ -158,12 +159,10 @@ class Narrower(Rewriter):
             return wide[0].astype(dtype)
         if primitive.operation == "bitcast":
             return apply(primitive, wide[0].astype(inputs[0].dtype)).astype(dtype)
-        if primitive.operation == "mul":
-            for x, factor in (wide, wide[::-1]):
-                scales = as_constant(factor)
-                if scales is not None and x not in self.scaler.shared and not is_matrix(scales):
-                    if (merged := self.scaler.merge(x, scales)) is not None:
-                        return merged
+        for x, factor in (wide, wide[::-1]) if primitive.operation == "mul" else ():
+            scales = None if x in self.scaler.shared else as_constant(factor)
+            if scales is not None and not is_matrix(scales) and (merged := self.scaler.merge(x, scales)) is not None:
+                return merged
         return apply(replace(primitive, dtype=dtype), *wide)
 
     def _move(self, node: Node, old: Tensor) -> Tensor | Coded | None:

@@ -30,15 +30,15 @@ def split_letter(contraction: Contract, letter: str) -> tuple[Contract, str]:
     ), group
 
 
-def _float_type(a: Tensor, b: Tensor) -> DType:
-    """The narrowest float type that holds both operands' codes."""
-    return max((x.dtype for x in (a, b) if x.dtype.is_float and x.dtype.bits >= 16), default=DType.BFLOAT16)
+def _float_type(partner: Tensor) -> DType:
+    """The type in which integer codes meet a float operand: one that holds both exactly."""
+    return partner.dtype if partner.dtype.bits >= 16 else DType.BFLOAT16
 
 
 def _contract(contraction: Contract, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.is_float != b.dtype.is_float:
-        dtype = _float_type(a, b)
-        a, b = (x if x.dtype.is_float else x.astype(dtype) for x in (a, b))
+        dtype = _float_type(a if a.dtype.is_float else b)
+        a, b = a.astype(dtype), b.astype(dtype)
     return apply(contraction, a, b)
 
 
@@ -68,7 +68,7 @@ def _grouped(contraction: Contract, a: Coded, b: Coded, group: str) -> Tensor:
             sums.dtype
         )
         return apply(Reduce("add", (position,)), scaled).reshape([extents[c] for c in contraction.result])
-    dtype = _float_type(other.codes, other.codes) if weight.group_scales.dtype.is_float else DType.INT8
+    dtype = _float_type(other.codes) if weight.group_scales.dtype.is_float else DType.INT8
     scaled = weight.codes.astype(dtype) * weight.group_scales.broadcast_to(weight.codes.shape).astype(dtype)
     return _contract(contraction, *((other.codes, scaled) if weight is b else (scaled, other.codes)))
 
