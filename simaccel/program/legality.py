@@ -45,6 +45,8 @@ def _buffer_problems(buffer: Buffer, hw: Hardware) -> Iterator[str]:
         yield f"{name} lies in {buffer.memory!r}, but {hw.name} has only {', '.join([DRAM, *hw.scratchpads])}"
     if buffer.address < 0 or buffer.depth < 1 or min(buffer.shape, default=0) < 0:
         yield f"{name} has a negative address or extent, or no slot"
+    if buffer.address % buffer.dtype.bytes(1):
+        yield f"{name} starts at {buffer.address}, which is not aligned for {buffer.dtype}"
     size = hw.dram.capacity or limits.MAX_MEMORY_BYTES if buffer.memory == DRAM else hw.scratchpads[buffer.memory].size
     if buffer.end > size:
         taken = f"bytes {buffer.address} to {buffer.end - 1} of {buffer.memory}"
@@ -158,8 +160,8 @@ def _command_problems(command: Command, hw: Hardware, loops: set[Loop]) -> Itera
     if isinstance(command, c.Transfer):
         yield from _transfer_problems(command, hw)
     elif isinstance(command, c.Read):
-        if command.shape or len(cores) > 1 or _dtype(command.source).is_float:
-            yield "must read one integer or bool, on one core"
+        if command.shape or _dtype(command.source).is_float:
+            yield "must read one integer or bool"
     else:
         for buffer in (access.buffer for access in command.operands if access.buffer is not None):
             if not _is_private(buffer, hw) or (

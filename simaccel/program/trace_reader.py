@@ -99,8 +99,7 @@ class TraceReader:
             entries = self._get(document, section, LinedDict, {})
             for name in entries:
                 read(name, self._get(entries, name, LinedDict, required=True))
-        if self._block(self._get(document, "program", list, [])) > limits.MAX_VERIFIED_COMMANDS:
-            raise WorkloadError(f"the loops unroll to more than {limits.MAX_VERIFIED_COMMANDS:,} steps")
+        self._block(self._get(document, "program", list, []))
         self._link()
         self._line = document.lines["buffers"]
         trace = self._builder.trace()
@@ -250,7 +249,11 @@ class TraceReader:
             loop.until = self._expression(until or 0, Index)
         del self._open[name]
         self._line = item.line
-        return max(steps, 1) * (max(most, 0) if most < UNBOUNDED // 2 and not (steps and loop.until) else 1)
+        is_counted = isinstance(loop.rounds, int) or most < UNBOUNDED // 2 or not steps
+        total = max(steps, 1) * (max(most, 0) if is_counted else 1)
+        if total > limits.MAX_VERIFIED_COMMANDS:
+            raise WorkloadError(f"loop {name} may unroll to more than {limits.MAX_VERIFIED_COMMANDS:,} steps")
+        return steps if steps and loop.until else total
 
     def _command(self, kind: str, item: LinedDict) -> None:
         fields: dict[str, Any] = {"line": item.line}
