@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from simaccel.frontends.onnx import onnx_operator
     from simaccel.graph import Graph, Tensor, operator
     from simaccel.hardware import Hardware, load_config
+    from simaccel.llm import simulate_llm
     from simaccel.plugins import load_plugins
     from simaccel.program.builder import Builder
     from simaccel.program.trace import read_trace, write_trace
@@ -62,6 +63,7 @@ __all__ = [
     "read_trace",
     "search",
     "simulate",
+    "simulate_llm",
     "sweep",
     "testing",
     "write_trace",
@@ -85,6 +87,7 @@ _HOMES = {
     "read_trace": "program.trace",
     "search": "explore.search",
     "simulate": "api",
+    "simulate_llm": "llm",
     "sweep": "explore.sweep",
     "write_trace": "program.trace",
 }

@@ -12,15 +12,20 @@ def list_(json: options.Json = False) -> None:
     from simaccel.frontends import BUILT_INS
     from simaccel.hardware import load_config, preset_names
     from simaccel.hardware.dram import device_names
+    from simaccel.llm import llm_names
 
     listed = {
         "presets": {name: load_config(name).description for name in preset_names()},
         "workloads": BUILT_INS,
     }
+    models, devices = llm_names(), device_names()
     if json:
-        terminal.show_json({"format_version": FORMAT_VERSION, **listed, "dram_devices": device_names()})
+        named = {"language_models": models, "dram_devices": devices}
+        terminal.show_json({"format_version": FORMAT_VERSION, **listed, **named})
         return
     for kind, described in listed.items():
         lines = [(f"  {name}", description) for name, description in described.items()]
         terminal.show(f"{text.words(kind).capitalize()}\n{text.facts(lines, terminal.width())}\n")
-    terminal.show(text.facts([("DRAM devices", ", ".join(device_names()))], terminal.width()))
+    terminal.show(
+        text.facts([("Language models", ", ".join(models)), ("DRAM devices", ", ".join(devices))], terminal.width())
+    )

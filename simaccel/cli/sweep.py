@@ -31,6 +31,7 @@ Trials = Annotated[int | None, Option("--trials", metavar="N", min=1, help="How 
 Prompt = Annotated[int | None, Option("--prompt", metavar="N", help="A language model's tokens of prompt.")]
 Generate = Annotated[int | None, Option("--generate", metavar="N", help="A language model's tokens to generate.")]
 Batch = Annotated[int | None, Option("--batch", metavar="N", help="The same as --dim batch=N.")]
+Chips = Annotated[int | None, Option("--chips", metavar="N", help="The linked chips that share a language model.")]
 Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster.")]
 Workers = Annotated[
     int | None, Option("--workers", metavar="N", min=1, max=1024, help="Local processes.  [default: one a core]")
@@ -65,6 +66,7 @@ def _command(searches: bool, description: str) -> Callable[..., None]:
         prompt: Prompt = None,
         generate: Generate = None,
         batch: Batch = None,
+        chips: Chips = None,
         exact: options.Exact = False,
         seed: options.Seed = 0,
         mapping: options.Mapping = None,
@@ -83,7 +85,7 @@ def _command(searches: bool, description: str) -> Callable[..., None]:
         varied = options.pairs("--vary", vary)
         if len(varied) < len(vary or ()):
             raise SimaccelError(f"--vary names a key twice: {' '.join(vary or ())}")
-        sizes = {"prompt": prompt, "generate": generate, "batch": batch}
+        sizes = {"prompt": prompt, "generate": generate, "batch": batch, "chips": chips}
         given = {
             "workloads": workloads,
             "config": config,

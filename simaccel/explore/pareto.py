@@ -14,3 +14,13 @@ def on_front(costs: np.ndarray) -> np.ndarray:
         kept[left[(rest == best).all(axis=1)]] = True
         left = left[(rest < best).any(axis=1)]
     return kept
+
+
+def hypervolume(costs: np.ndarray, reference: np.ndarray) -> float:
+    """The size of the region that the rows dominate, up to `reference`: the usual measure of a front."""
+    costs = costs[(costs < reference).all(axis=1)]
+    if costs.shape[1] == 1:
+        return float(reference[0] - costs.min(initial=reference[0]))
+    costs = costs[np.argsort(costs[:, 0])]
+    widths = np.diff(costs[:, 0], append=reference[0])
+    return sum(width * hypervolume(costs[: row + 1, 1:], reference[1:]) for row, width in enumerate(widths) if width)

@@ -113,7 +113,7 @@ class Points(contextlib.AbstractContextManager["Points"]):
             elif key != "precision" and _is_workload_key(key):
                 dims[key.removeprefix("dim.")] = whole_number(key, value, least=0)
         if not llm.is_llm(entry.workload) and any(llm.is_llm(other.workload) for other in self.study.workloads):
-            dims = {name: size for name, size in dims.items() if name not in ("prompt", "generate")}
+            dims = {name: size for name, size in dims.items() if name not in ("prompt", "generate", "chips")}
         precision = values.get("precision") or entry.precision or self.study.precision
         return Variant(entry.workload, tuple(sorted(dims.items())), ",".join(filter(None, [precision, *roles])) or None)
 

@@ -33,7 +33,7 @@ METRICS = (
     "energy_per_token",
 )
 MAXIMISED = ("utilization", "tokens_per_second")
-LLM_SIZES = ("prompt", "generate", "batch")  # dimensions that need no `dim.` before them
+LLM_SIZES = ("prompt", "generate", "batch", "chips")  # dimensions that need no `dim.` before them
 _RELATIONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 
 Design = tuple[int, ...]  # for each entry of `vary`, the position of its value

@@ -61,11 +61,8 @@ def load_variant(variant: Variant, seed: int) -> Any:
 
     if not llm.is_llm(variant.workload):
         return api.load(variant.workload, dims=dict(variant.dims), precision=variant.precision, seed=seed)
-    names = {name for name, _ in variant.dims}
-    if unknown := names - set(LLM_SIZES):
+    if unknown := dict(variant.dims).keys() - LLM_SIZES:
         raise WorkloadError(f"{variant.workload} has no dimension {min(unknown)!r}; it has {', '.join(LLM_SIZES)}")
-    if not names >= {"prompt", "generate"}:
-        raise WorkloadError(f"{variant.workload} is a language model: give --prompt and --generate")
     return llm.load_llm(variant.workload)
 
 

@@ -1,0 +1,63 @@
+import json
+
+import numpy as np
+import pytest
+
+import simaccel as sa
+
+WEIGHTS = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
+
+
+def network():
+    g = sa.Graph("net")
+    g.output("y", sa.ops.relu(g.input("x", (2, 4), "float32") @ WEIGHTS))
+    return g
+
+
+def test_every_public_name_exists():
+    assert all(getattr(sa, name) is not None for name in sa.__all__)
+
+
+def test_inputs_ask_for_values():
+    x = np.arange(8, dtype=np.float32).reshape(2, 4) - 3
+    result = sa.simulate(network(), "tiny", inputs={"x": x})
+    assert np.array_equal(result.outputs["y"], np.maximum(x @ WEIGHTS, 0))
+    assert result.check is None
+
+
+def test_a_timing_run_says_why_it_has_no_values():
+    with pytest.raises(KeyError, match="timing only"):
+        sa.simulate(network(), "tiny").outputs["y"]
+
+
+def test_the_seed_decides_the_inputs_that_are_not_given():
+    first, again, other = (sa.simulate(network(), "tiny", inputs={}, seed=seed).outputs["y"] for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_a_result_reads_as_objects_json_a_frame_and_html():
+    result = sa.testing.assert_correct(network(), "tiny")
+    plain = json.loads(json.dumps(result.to_dict()))
+    assert plain["layers"][0]["macs"] == result.layers[0].macs == result["layers"][0]["macs"] == 24
+    assert plain["check"]["passed"] is result.check.passed is True
+    assert result.to_dataframe()["cycles"].sum() == result.cycles
+    assert f"{result.cycles:,}" in result._repr_html_()
+
+
+def test_assert_correct_fails_on_a_wrong_value():
+    program = sa.Builder("copy", "tiny")
+    x = program.input("x", (2,), "int8", values=[1, 2])
+    tile = program.buffer("tile", "spad", (2,), "int8")
+    program.copy(x, tile)
+    program.copy(tile, program.output("y", (2,), "int8", expect=[1, 3]))
+    with pytest.raises(AssertionError, match="output 'y'"):
+        sa.testing.assert_correct(program.trace())
+    other_inputs = sa.simulate(program.trace(), inputs={"x": [5, 6]}, check=True)
+    assert (other_inputs.check.passed, other_inputs.check.reference) == (True, "verifier")
+
+
+def test_a_narrow_precision_reports_its_error_against_float32():
+    result = sa.testing.assert_correct(network(), "tiny", precision="bf16")
+    assert 0 < result.precision_error < 2**-5
+    assert result.layers[-1].precision_error is not None
