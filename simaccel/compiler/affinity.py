@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from simaccel.graph import Node, Tensor
 from simaccel.graph import primitives as p
 
 _SHORT_CHAIN = 4  # operations that are cheaper to repeat than to store the result of
+
+
+class Softmax(NamedTuple):
+    scores: Tensor
+    axis: int
+    guarded: bool  # a row that is all masked gives zeros
 
 
 def rearranges(node: Node) -> bool:
@@ -72,5 +79,29 @@ class Affinity:
         smaller = read < tensor.nbytes and length <= _SHORT_CHAIN
         return tensor not in self.anchor and (smaller or (tensor in self._fixed and length <= 2 * _SHORT_CHAIN))
 
-    def has_one_reader(self, tensor: Tensor) -> bool:
-        return len(set(self.readers[tensor])) == 1 and tensor not in self._results
+    def softmax_behind(self, tensor: Tensor, readers: int = 0, guarded: bool = False) -> Softmax | None:
+        """The softmax that made a tensor, perhaps before a change of float type or a guard against NaN."""
+        if readers and (len(set(self.readers[tensor])) != readers or tensor in self._results):
+            return None
+        if call := tensor.calls.get("softmax"):
+            scores, axis = call.arguments["x"], call.arguments["axis"]
+            suits = isinstance(scores, Tensor) and isinstance(axis, int) and scores.dtype.bits <= 32
+            return Softmax(scores, scores.axis(axis), guarded) if suits else None
+        inputs = tensor.node.inputs
+        if _is_map(tensor, "cast") and tensor.dtype.is_float and tensor.dtype.bits >= 16:
+            return self.softmax_behind(inputs[0], 1, guarded)
+        if _is_map(tensor, "where") and _is_map(inputs[0], "ne") and _is_zero(inputs[1]):
+            tests_itself = all(x is inputs[2] for x in inputs[0].node.inputs)
+            return self.softmax_behind(inputs[2], 2, guarded=True) if tests_itself else None
+        return None
+
+
+def _is_map(tensor: Tensor, operation: str) -> bool:
+    return isinstance(tensor.node.primitive, p.Map) and tensor.node.primitive.operation == operation
+
+
+def _is_zero(tensor: Tensor) -> bool:
+    while isinstance(tensor.node.primitive, p.Reshape | p.Broadcast):
+        tensor = tensor.node.inputs[0]
+    source = tensor.node.primitive
+    return isinstance(source, p.Constant) and not source.lazy and not source.compute().any()

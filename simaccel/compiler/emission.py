@@ -171,7 +171,7 @@ class Emitter:
         # Layers take the two ends of the free space in turn, so that one can load while the one before still runs.
         self.nests += 1
         high = self.prefetch and self.nests % 2 == 0
-        floors = {pad: (room - used) * high for pad, room, used in zip(self.placer.pads, capacity, tiling.footprint)}
+        floors = {pad: (room - used) // 8 * 8 * high for pad, room, used in zip(self.placer.pads, capacity, tiling.footprint)}
         first = self._first_core(nest, math.prod(tiling.splits), tiling.cycles)
         layer.tiling.update(_describe(mapped))
         return TileLoops(

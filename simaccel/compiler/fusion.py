@@ -280,10 +280,10 @@ class Fuser:
         """Whether this is a softmax of one contraction's result, over just the axes that another one sums."""
         if use.zone is not Zone.OPERAND or use.product is None or use.product.arguments[0] is not use.value:
             return False
-        found = _softmax_behind(node.outputs[0], self.affinity)
-        if found is None or node.outputs[0].dtype.bits < 16 or not self.policy.permits("attention", node):
+        found = self.affinity.softmax_behind(node.outputs[0])
+        if found is None or found.scores.dtype.bits < 16 or not self.policy.permits("attention", node):
             return False
-        scores, dimension = found
+        scores, dimension, _ = found
         anchor, summed = self.affinity.anchor.get(scores), leaves(use.product.over)
         sums_row = set(use.index.forms[dimension].terms) == set(summed) and all(axis.summed for axis in summed)
         follows = anchor is not None and isinstance(anchor.primitive, p.Contract)
@@ -291,20 +291,23 @@ class Fuser:
 
     def _define_attention(self, node: Node, use: Use) -> None:
         """An online softmax: weights are relative to the greatest score so far, and are normalised last."""
-        found, product = _softmax_behind(node.outputs[0], self.affinity), use.product
+        found, product = self.affinity.softmax_behind(node.outputs[0]), use.product
         assert found is not None and product is not None
         dtype = product.dtype
         use.nest.fusions.insert(0, ("attention", node))
         _keep_columns_whole(product, use.index.axes)
-        scores = converted(self.want(found[0], use, zone=Zone.CHAINED, space=use.index.axes, product=None), dtype)
+        scores = converted(self.want(found.scores, use, zone=Zone.CHAINED, space=use.index.axes, product=None), dtype)
         # A finite floor, so that a tile of masked scores gives weights of zero and not NaN.
         floor = set_number(Value(dtype), float(np.finfo(dtype.numpy).min))
         peak = Value(dtype, Kind.REDUCE, "max", [mapped("max", dtype, scores, floor)], product.over)
         weights = mapped("exp", dtype, mapped("sub", dtype, scores, peak))
         use.value.become(Kind.SAME, "", converted(weights, use.value.dtype))
         total = Value(dtype, Kind.REDUCE, "add", [weights], product.over, running_max=peak)
-        weighted = replace(product, running_max=peak)
-        product.become(Kind.MAP, "div", weighted, total).over = []
+        result = mapped("div", dtype, replace(product, running_max=peak), total)
+        if found.guarded:
+            zero = set_number(Value(dtype), 0.0)
+            result = mapped("where", dtype, mapped("lt", DType.BOOL, zero, total), result, zero)
+        product.become(Kind.SAME, "", result)
 
     def _taken_over(self, tensor: Tensor) -> str | None:
         name = next((name for name in tensor.calls if name in self.policy.units), None)
@@ -346,17 +349,3 @@ def _keep_columns_whole(product: Value, left: Collection[Axis]) -> None:
     """Otherwise the left operand would be computed again for each tile of columns."""
     for axis in leaves(product.axes):
         axis.whole |= axis not in left
-
-
-def _softmax_behind(tensor: Tensor, affinity: Affinity) -> tuple[Tensor, int] | None:
-    """The input and the axis of the softmax that made a tensor, perhaps before a change of float type."""
-    primitive = tensor.node.primitive
-    if "softmax" not in tensor.calls and isinstance(primitive, p.Map) and primitive.operation == "cast":
-        tensor = tensor.node.inputs[0]
-        if not (primitive.dtype.is_float and affinity.has_one_reader(tensor)):
-            return None
-    call = tensor.calls.get("softmax")
-    scores = call and call.arguments["x"]
-    if call is None or not isinstance(scores, Tensor) or not isinstance(call.arguments["axis"], int):
-        return None
-    return (scores, scores.axis(call.arguments["axis"])) if scores.dtype is not DType.FLOAT64 else None

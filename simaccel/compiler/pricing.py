@@ -23,7 +23,7 @@ def _product(sizes: Sizes, axes: Sequence[int]) -> Any:
 
 
 def tile_bytes(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
-    """Of one slot, which starts on a whole element of any type."""
+    """Of one slot."""
     elements = math.prod(dim.extent(plan.extents if tile.entire else sizes) for dim in tile.dims)
     return tile.dtype.bytes(elements)
 

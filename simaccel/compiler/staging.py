@@ -177,8 +177,8 @@ class _Stager:
             self.reach[home] = home.axes
             return home
         # Axes along which only the index varies count whole rows, and so go outermost.
-        home.dims = self._dense([axis for axis in value.axes if self.number[axis] not in home.axes]) + home.dims
-        del home.axes
+        rows = self._dense([axis for axis in value.axes if self.number[axis] not in home.axes])
+        home = replace(home, dims=rows + home.dims)
         tile = Tile(value.dtype, home.dims, self.pads[role or "input"], self.side.get(value, OTHERS))
         if lookup is not None:
             stage = Stage("gather", self._numbers(value.axes), [home, self.tiles[value.arguments[0]]], tile)

@@ -69,7 +69,8 @@ class TileLoops:
         self._order, self._trips = np.array(tiling.order, np.int64), np.array(trips, np.int64)
         self.results = frozenset(axis for axis in range(len(trips)) if not plan.summed[axis])
         self.slots: dict[Tile, tuple[Buffer, Loop | None]] = {}
-        for number, (tile, stage) in enumerate(plan.owners.items()):
+        # Widest elements first, so that every tile is aligned with no gaps.
+        for number, (tile, stage) in enumerate(sorted(plan.owners.items(), key=lambda owned: -owned[0].dtype.bits)):
             self._allocate(tile, stage, f"{name}.tile{number}", floors)
 
     def _placement(self, axes: frozenset[int]) -> tuple[int, int, int, int]:
