@@ -186,6 +186,7 @@ class Builder:
         command = kind(shape=tuple(shape), **{"layer": self.layer, **fields})
         self._block.append(command)
         self.commands.append(command)
+        self._waits[command] += command.waits
         return command
 
     def wait(

@@ -214,8 +214,10 @@ def _matmul_problems(command: c.Matmul, hw: Hardware) -> Iterator[str]:
         if access.buffer is not None and role not in hw.scratchpads[access.buffer.memory].holds:
             yield f"has its {role} {access.buffer.name!r} in {access.buffer.memory}, which holds no {role}"
     a, b, target = map(_dtype, (command.a, command.b, command.target))
-    if not (a.accumulator is b.accumulator is target):
-        yield f"cannot sum products of {a} and {b} in {target}: those of {a} are summed in {a.accumulator}"
+    widest = max(a, b, key=lambda dtype: (dtype.is_float, dtype.bits))
+    sums = {dtype.accumulator for dtype in (a, b) if dtype.is_float == widest.is_float}
+    if target not in sums or target.bits < widest.bits:
+        yield f"cannot sum products of {a} and {b} in {target}: they are summed in {widest.accumulator}"
     if (command.sparsity is None) != (command.positions is None):
         yield "needs both sparsity and positions, or neither"
     if command.sparsity is not None and command.positions is not None:

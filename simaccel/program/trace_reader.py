@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import functools
 import json
 import keyword
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -83,9 +82,9 @@ class TraceReader:
             raise type(error)(f"{self._path}, line {self._line}: {error}") from None
 
     def _read(self, document: LinedDict) -> Trace:
-        with self._at(document, FORMAT_KEY) as version:
-            if version != FORMAT_VERSION:
-                raise WorkloadError(f"this simaccel reads traces of version {FORMAT_VERSION}, not {version!r}")
+        version = self._at(document, FORMAT_KEY)
+        if version != FORMAT_VERSION:
+            raise WorkloadError(f"this simaccel reads traces of version {FORMAT_VERSION}, not {version!r}")
         self._check_keys(document, ("buffers", "program"), _TOP_KEYS)
         program = self._builder.program
         program.name = str(self._get(document, "name", str | int, program.name))
@@ -109,14 +108,14 @@ class TraceReader:
             trace.config = self._path.parent / trace.config
         return trace
 
-    @contextlib.contextmanager
-    def _at(self, mapping: LinedDict, key: Any) -> Iterator[Any]:
+    def _at(self, mapping: LinedDict, key: Any) -> Any:
+        """A key's value. Whatever goes wrong next is blamed on its line."""
         self._line = mapping.lines.get(key, mapping.line)
-        yield mapping.get(key)
+        return mapping.get(key)
 
     def _get(self, mapping: LinedDict, key: Any, kind: Any, default: Any = None, *, required: bool = False) -> Any:
-        with self._at(mapping, key) as value:
-            return default if value is None and not required else _expect(value, kind, f"`{key}`")
+        value = self._at(mapping, key)
+        return default if value is None and not required else _expect(value, kind, f"`{key}`")
 
     def _check_keys(self, mapping: LinedDict, needed: Collection[str], allowed: Collection[str]) -> None:
         for key in mapping:
@@ -175,12 +174,12 @@ class TraceReader:
     def _values(self, entry: LinedDict, key: str, buffer: Buffer, stored_as: str) -> Values | None:
         if key not in entry:
             return None
-        with self._at(entry, key) as values:
-            if values != STORED:
-                return as_values(values, buffer)
-            if self._data is None:
-                raise WorkloadError(f"`{key}: {STORED}` needs a top-level `data: FILE.npz`")
-            return functools.partial(read_array, self._data, stored_as, buffer)
+        values = self._at(entry, key)
+        if values != STORED:
+            return as_values(values, buffer)
+        if self._data is None:
+            raise WorkloadError(f"`{key}: {STORED}` needs a top-level `data: FILE.npz`")
+        return functools.partial(read_array, self._data, stored_as, buffer)
 
     def _check_name(self, name: Any, *others: Collection[str]) -> None:
         if not (isinstance(name, str) and name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
@@ -218,7 +217,7 @@ class TraceReader:
             if kind == "for":
                 steps += self._loop(item)
             elif kind == "if":
-                with self._builder.when(self._expression(item["if"], Index)):
+                with self._builder.when(self._expression(self._at(item, "if"), Index)):
                     taken = self._block(self._get(item, "then", list))
                 with self._builder.otherwise():
                     steps += max(taken, self._block(self._get(item, "else", list, [])))
@@ -238,15 +237,13 @@ class TraceReader:
         if self._awaited.pop(name, None) is None:
             self._loops[name] = Loop(Variable(name), 0)
         loop = self._loops[name]
-        with self._at(item, "rounds") as rounds:
-            loop.rounds = self._expression(rounds, Index)
+        loop.rounds = self._expression(self._at(item, "rounds"), Index)
         most = bounds(loop.rounds)[1]
         loop.index, loop.open = Variable(name, 0, max(most - 1, 0)), self._get(item, "open", bool, False)
         self._open[name] = loop
         with self._builder.inside(loop.body, loop):
             steps = self._block(self._get(item, "do", list))
-        with self._at(item, "until") as until:
-            loop.until = self._expression(until or 0, Index)
+        loop.until = self._expression(self._at(item, "until") or 0, Index)
         del self._open[name]
         self._line = item.line
         is_counted = isinstance(loop.rounds, int) or most < UNBOUNDED // 2 or not steps
@@ -259,13 +256,12 @@ class TraceReader:
         fields: dict[str, Any] = {"line": item.line}
         for key in item:
             if key not in (kind, "wait", "into", "range") and item[key] is not None:
-                with self._at(item, key) as value:
-                    fields |= self._field(key, value)
-        with self._at(item, kind) as subject:
-            if kind == "read":
-                self._builder.read(self._expression(subject, View), self._scalar(item), **fields)
-            else:
-                getattr(self._builder, kind)(*self._subjects(kind, subject, fields), **fields)
+                fields |= self._field(key, self._at(item, key))
+        subject = self._at(item, kind)
+        if kind == "read":
+            self._builder.read(self._expression(subject, View), self._scalar(item), **fields)
+        else:
+            getattr(self._builder, kind)(*self._subjects(kind, subject, fields), **fields)
         command = self._builder.commands[-1]
         if command.name and self._commands.setdefault(command.name, command) is not command:
             raise WorkloadError(f"the id {command.name!r} is taken by line {self._commands[command.name].line}")
@@ -326,7 +322,8 @@ class TraceReader:
         return tuple(self._expression(value, kind) for value in _expect(values, list, "this"))
 
     def _link(self) -> None:
-        for name, self._line in self._awaited.items():  # noqa: B020
+        for name, line in self._awaited.items():
+            self._line = line
             raise WorkloadError(f"there is no loop {name!r}")
         for command, on, loop, distance, all_cores in self._waits:
             if on not in self._commands:
