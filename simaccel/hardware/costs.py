@@ -17,7 +17,7 @@ from simaccel.hardware.memory import FixedDram
 from simaccel.hardware.quantities import ceil
 from simaccel.hardware.schema import Hardware
 from simaccel.hardware.section import Cost, Counts
-from simaccel.hardware.units import Operations
+from simaccel.hardware.units import LastAxes, Operations
 
 DRAM = "dram"
 Sparsity = tuple[int, int] | None
@@ -33,13 +33,16 @@ def _matrix_rate(hw: Hardware, a: DType, b: DType) -> float:
     rates = hw.matrix.rates
     if rates is None:
         return 1
-    for dtype in (a, b):
+    # A narrower operand is widened on its way in.
+    widest = max((dtype.bits, dtype.is_float) for dtype in (a, b))
+    multiplied = [dtype for dtype in (a, b) if (dtype.bits, dtype.is_float) == widest]
+    for dtype in multiplied:
         if dtype not in rates:
             raise MappingError(
                 f"the matrix unit of {hw.name} has no rate for {dtype}, only for {', '.join(rates) or 'nothing'}; "
                 f"choose one of these with --precision, or give matrix.rates.{dtype}"
             )
-    return min(rates[a], rates[b])
+    return min(rates[dtype] for dtype in multiplied)
 
 
 def _kept(k: Counts, sparsity: Sparsity) -> Counts:
@@ -47,10 +50,15 @@ def _kept(k: Counts, sparsity: Sparsity) -> Counts:
 
 
 def matrix_cost(
-    hw: Hardware, a: DType, b: DType, batch: Counts, m: Counts, n: Counts, k: Counts, sparsity: Sparsity = None
-) -> Cost:
+    hw: Hardware, a: DType, b: DType, batch: Counts, m: Counts, n: Counts, k: Counts, sparsity: Sparsity = None,
+    last: LastAxes | None = None,
+) -> Cost:  # fmt: skip
     """Of `batch` products of m x k and k x n. With sparsity, k counts the weights that are left out too."""
-    return hw.matrix.cost(_matrix_rate(hw, a, b), batch, m, n, _kept(k, sparsity))
+    kept = _kept(k, sparsity)
+    last, rate = last if last and not sparsity else (m, kept), _matrix_rate(hw, a, b)
+    if hw.software.narrow_penalty != 1:
+        rate = rate / np.where(last[1] < hw.matrix.rows, hw.software.narrow_penalty, 1)
+    return hw.matrix.cost(rate, batch, m, n, kept, last)
 
 
 def matrix_peak(hw: Hardware, a: DType, b: DType, sparsity: Sparsity = None) -> float:
@@ -87,7 +95,7 @@ def custom_cost(hw: Hardware, unit: str, operator: str, dtype: DType, rows: Coun
 
 
 def issue_cycles(hw: Hardware, axes: Counts = 2) -> Counts:
-    """To hand over one command that has `axes` extents above 1."""
+    """To hand over one command that has `axes` axes."""
     return hw.issue.cost + hw.issue.axis_cost * axes
 
 
@@ -135,7 +143,7 @@ def request_cycles(hw: Hardware, runs: Counts, run_bytes: Counts, round_trip: Co
 
 
 def preparation_cycles(hw: Hardware, runs: Counts, run_bytes: Counts) -> Counts:
-    """The host's time for a tile in DRAM: packing its rows together, and flushing caches unless the port is coherent."""
+    """The host's time for a tile in DRAM: packing its rows together, and flushing caches unless it is coherent."""
     if hw.host is None:
         return 0.0 * runs
     return runs * run_bytes * ((runs > 1) / hw.host.repack + (hw.cache is None) / hw.host.flush)

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from simaccel.errors import ConfigError
+from simaccel.hardware.dram import CONFIGS
 from simaccel.hardware.memory import Dram, Interconnect
 from simaccel.hardware.quantities import hertz
 from simaccel.hardware.schema import Hardware
@@ -22,13 +23,12 @@ from simaccel.yaml_files import parse_yaml, read_yaml
 Config = str | Path | Mapping[str, Any] | Hardware
 Key = tuple[str, ...]
 
-_PACKAGE = Path(__file__).parents[1]
-PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel or checkout
+PRESETS = CONFIGS
 _DEFAULT_KINDS = {(family.__name__.lower(),): family.default_kind for family in (Dram, Interconnect, Matrix, Vector)}
 
 
 def preset_names() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+    return sorted(path.stem for path in CONFIGS.glob("*.yaml"))
 
 
 def load_config(config: Config = "edge", overrides: Mapping[str, Any] | None = None) -> Hardware:
@@ -47,7 +47,7 @@ def load_config(config: Config = "edge", overrides: Mapping[str, Any] | None = N
 def _find(name: str | Path, folder: Path, origin: str) -> Path:
     presets = preset_names()
     if isinstance(name, str) and name.lower() in presets:
-        return PRESETS / f"{name.lower()}.yaml"
+        return CONFIGS / f"{name.lower()}.yaml"
     path = folder / name
     try:
         if path.exists():
@@ -89,7 +89,7 @@ class _Draft:
             self.read(base, folder, extending)
         self.keys.pop("description", None)
         self.keys["name"], self.origins[()] = name, origin
-        self._merge(self.keys, keys, (), origin)
+        self._merge(self.keys, keys, (), origin, folder)
         self.keys.pop("extends", None)
 
     def override(self, overrides: Mapping[str, Any]) -> None:
@@ -104,7 +104,7 @@ class _Draft:
                 continue
             for part in reversed(path):
                 value = {part: _plain(value)}
-            self._merge(self.keys, value, (), origin)
+            self._merge(self.keys, value, (), origin, Path())
         for name in {key.split(".")[1] for key in overrides if key.startswith("scratchpads.")} - set(pads):
             pad, close = self._at(("scratchpads", name)), difflib.get_close_matches(name.lower(), pads, n=1)
             if close and isinstance(pad, dict) and not pad.keys() & {"holds", "shared"}:
@@ -127,19 +127,21 @@ class _Draft:
             value = value.get(part) if isinstance(value, dict) else None
         return value
 
-    def _merge(self, section: dict[str, Any], changes: Mapping[str, Any], path: Key, origin: str) -> None:
+    def _merge(self, section: dict[str, Any], changes: Mapping[str, Any], path: Key, origin: str, folder: Path) -> None:
         kind = section.get("kind", _DEFAULT_KINDS.get(path))
         if path and str(changes.get("kind", kind)).lower() != str(kind).lower():
             section.clear()
         lines = getattr(changes, "lines", {})
         for key, value in changes.items():
             self.origins[(*path, str(key))] = f"{origin}, line {lines[key]}" if key in lines else origin
-            if value is None:
+            if (*path, key) == ("energy",) and isinstance(value, str):  # a table in a file of its own
+                self._merge(section, {key: _read_file(folder / value)}, path, str(folder / value), folder)
+            elif value is None:
                 section.pop(key, None)
             elif isinstance(value, Mapping):
                 if not isinstance(section.get(key), dict):
                     section[key] = {}
-                self._merge(section[key], value, (*path, str(key)), origin)
+                self._merge(section[key], value, (*path, str(key)), origin, folder)
             else:
                 section[key] = _plain(value)
 

@@ -85,6 +85,7 @@ class Cache(Section):
     ways: Count = 8
     bandwidth: Bandwidth = math.inf
     latency: Duration = 0
+    warm: bool = False
 
     @model_validator(mode="after")
     def _has_sets(self) -> Self:

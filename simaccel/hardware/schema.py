@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr, String
 from simaccel.hardware.dram import BankedDram
 from simaccel.hardware.energy import EnergyTable
 from simaccel.hardware.memory import ROLES, Cache, Dma, Dram, FixedDram, IdealDram, Interconnect, Scratchpad
-from simaccel.hardware.quantities import Bandwidth, Count, Duration, Frequency
+from simaccel.hardware.quantities import Bandwidth, Count, Duration, Frequency, Rate
 from simaccel.hardware.section import BadKey, Section, one_of
 from simaccel.hardware.units import Host, Matrix, Unit, Vector
 from simaccel.limits import MAX_CORES
@@ -37,6 +37,7 @@ class Software(Section):
 
     startup: Duration = 0
     launch: Duration = 0
+    narrow_penalty: Rate = 1
     unfused: tuple[Annotated[str, one_of(*FUSIONS)], ...] = ()
 
 

@@ -17,6 +17,7 @@ from simaccel.hardware.quantities import Bandwidth, Count, Duration, Rate, ceil
 from simaccel.hardware.section import Cost, Counts, ElementType, Kind, Section, one_of
 
 Operations = Sequence[tuple[str, DType]]
+LastAxes = tuple[Counts, Counts]  # the innermost of the axes that make up m, and of those that make up k
 OperationName = Annotated[str, one_of("alu", "divide", "special", "reduce", *OPERATIONS)]
 
 
@@ -45,7 +46,7 @@ class Matrix(Kind):
         return 1, self.cols, self.rows
 
     @abstractmethod
-    def cost(self, rate: float, batch: Counts, m: Counts, n: Counts, k: Counts) -> Cost:
+    def cost(self, rate: float, batch: Counts, m: Counts, n: Counts, k: Counts, last: LastAxes) -> Cost:
         """Of `batch` products of m x k and k x n, at `rate` MACs a PE a cycle."""
 
     def traffic(self, m: Counts, n: Counts, k: Counts) -> tuple[Counts, Counts, Counts]:
@@ -62,13 +63,19 @@ class Systolic(Matrix, kind="systolic"):
     overlap_folds: bool = True
     drain: bool = True
     min_pass: Duration = 0
+    pass_rows: Count | None = None
 
     @property
     def granules(self) -> tuple[int, int, int]:
         rows, cols = self.rows, self.cols
         return {"ws": (1, cols, rows), "os": (rows, cols, 1), "is": (cols, 1, rows)}[self.dataflow]
 
-    def cost(self, rate: float, batch: Counts, m: Counts, n: Counts, k: Counts) -> Cost:
+    def cost(self, rate: float, batch: Counts, m: Counts, n: Counts, k: Counts, last: LastAxes) -> Cost:
+        if self.pass_rows:  # an instruction for each pass, so only the innermost axes fill the array
+            passes, rest = np.divmod(last[0], self.pass_rows)
+            shortest = self.min_pass * rate
+            m = m / last[0] * (passes * max(self.pass_rows, shortest) + (rest > 0) * np.maximum(rest, shortest))
+            k = k / last[1] * ceil(last[1] / self.rows) * self.rows
         down, across, streamed = {"ws": (k, n, m), "os": (m, n, k), "is": (k, m, n)}[self.dataflow]
         folds = batch * ceil(down / self.rows) * ceil(across / self.cols)
         shift = self.rows / self.shift_rows if self.drain or self.dataflow != "os" else 0
@@ -98,7 +105,7 @@ class Systolic(Matrix, kind="systolic"):
 class DotProduct(Matrix, kind="dot"):
     """`cols` adder trees over `rows` multipliers each. One input vector is broadcast to all, so nothing is skewed."""
 
-    def cost(self, rate: float, batch: Counts, m: Counts, n: Counts, k: Counts) -> Cost:
+    def cost(self, rate: float, batch: Counts, m: Counts, n: Counts, k: Counts, last: LastAxes) -> Cost:
         vectors = batch * ceil(k / self.rows) * ceil(n / self.cols) * m
         occupancy = ceil(ceil(vectors / self.arrays) / rate)
         return Cost(occupancy, occupancy + math.ceil(math.log2(self.rows)))

@@ -72,7 +72,7 @@ def operand_extent(columns: Columns, chunk: Chunk, run: int, operand: int, axis:
     return chunk.shape[run, axis]
 
 
-@kernel
+@kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 def _value(field: np.ndarray, term: np.ndarray, register: np.ndarray, number: int) -> int:
     total = field[number, 0]
     for i in range(field[number, 1], field[number, 2]):
@@ -80,7 +80,7 @@ def _value(field: np.ndarray, term: np.ndarray, register: np.ndarray, number: in
     return total
 
 
-@kernel
+@kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 def _derive(field: np.ndarray, term: np.ndarray, register: np.ndarray, derived: np.ndarray) -> None:
     for i in range(len(derived)):
         left, right = _value(field, term, register, derived[i, 2]), _value(field, term, register, derived[i, 3])
@@ -179,7 +179,7 @@ def _begin_round(state: _State, loop: int, index: int) -> None:
     state.weight[-1] = state.weight[loop] * share
 
 
-@kernel
+@kernel(_nrt=False)
 def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, live: bool, labels: bool) -> int:
     cursor, register, cores = state.cursor, state.register, len(state.waited) // queues
     cursor[_ROWS] = out.wait_start[0] = 0

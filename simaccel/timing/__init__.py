@@ -51,7 +51,7 @@ def time_program(
 
     accounts = Accounts(demands, keep_runs)
     machine = Machine(demands, chunks(), accounts.retire)
-    machine.run()
+    machine.run_to_end()
     timing = accounts.close(machine.memory)
     timing.notes = list(notes(demands, timing, accounts.timed_commands, record))
     if progress:

@@ -15,12 +15,14 @@ from simaccel.errors import ProgramError
 from simaccel.hardware import costs
 from simaccel.program import tables as t
 from simaccel.program.commands import DRAM, Command, Scatter, Vector
-from simaccel.timing.critical_path import attribute
+from simaccel.timing.blocks import Block
+from simaccel.timing.critical_path import BUSY, LAST_FILLED, OCCUPIED, UNFED, attribute, tally
 from simaccel.timing.demands import Demands, MatrixWork, VectorWork, dtype_of, work_of
 from simaccel.timing.dram import RUN_BYTES, BankedMemory
-from simaccel.timing.fabric import NEVER
-from simaccel.timing.machine import Block
+from simaccel.timing.fabric import CAUSE, END, NEVER, RELEASED, START
 from simaccel.timing.result import EngineTiming, LayerTiming, Runs, Timing, Work
+
+_NEARBY = 16  # commands before and after a transfer that may be using the DRAM with it
 
 
 class Accounts:
@@ -30,11 +32,10 @@ class Accounts:
         self._layers = {layer: number for number, layer in enumerate(dict.fromkeys(c.layer for c in commands))}
         self._layer = np.array([self._layers[command.layer] for command in commands], np.int64)
         self._cycles = np.zeros((len(self._layers), len(self._causes)), np.int64)
-        self._start, self._end = np.full(len(self._layers), NEVER), np.zeros(len(self._layers), np.int64)
+        self._spans = np.array([[NEVER], [0]]).repeat(len(self._layers), 1)
         # By command: runs, elements, bytes on links, and each operand's bytes.
         self._counts = np.zeros((3 + self.tables.width, len(commands)), np.int64)
-        self._busy, self._unfed, self._occupied = np.zeros((3, engines))
-        self._last_end, self._last_filled = np.zeros((2, engines), np.int64)
+        self._engine_totals = np.zeros((OCCUPIED + 1, engines), np.int64)
         self._on_host = self._pipe = self._magnitude = self._missed = self._timed_pipe = 0.0
         self._frontier = self.timed_commands = 0
         self._clock: list[tuple[int, float]] = [
@@ -42,54 +43,39 @@ class Accounts:
         ]  # timed cycles against extrapolated ones, where the weight changes
         self._runs: list[Runs] | None = [] if keep_runs else None
 
-    def retire(self, block: Block, ids: np.ndarray) -> int:
-        """`ids` are those of the runs in each slot. Returns the latest finish so far."""
-        demand, weight, runs, engine = block.demand, block.weight, block.demand.runs, block.engine
-        elements, layer = demand.geometry.elements, self._layer[block.command]
-        filled, start, end = elements > 0, runs["start"], runs["end"]
-        frontier = np.maximum.accumulate(np.append(self._frontier, end))
-        self._magnitude += weight @ (elements + np.diff(frontier) + demand.traffic.sum(1)).astype(float)
-        if self._magnitude > 2.0**62 or frontier[-1] > 2**52:
-            raise ProgramError("the program's cycles, bytes or MACs are too many to count in 64 bits")
-        for total, counts in zip(self._counts, (filled, elements, demand.link_bytes, *demand.traffic.T)):
-            np.add.at(total, block.command, counts * weight)
-        attribute(demand, block.base, frontier, layer, weight, self._cycles)
-        stretched = self._clock[-1][1] + np.cumsum(np.diff(frontier) * weight)
+    def retire(self, block: Block, times: np.ndarray) -> int:
+        """Returns the latest finish so far."""
+        demand, sort, weight, layer = block.demand, block.sort, block.weight, self._layer[block.command]
+        elements, frontier = demand.geometry.elements, np.full(len(sort) + 1, self._frontier)
+        runs = (times, block.first, demand.asks, sort, weight)
+        tally(*runs, block.engine, layer, elements > 0, frontier, self._engine_totals, self._spans)
+        attribute(*runs, layer, demand.pipe[sort], _NEARBY * self.tables.cores, frontier, self._cycles)
+        stretched = self._clock[-1][1] + np.cumsum(np.diff(frontier) * weight.astype(float))
         changes = np.flatnonzero(np.diff(weight, append=-1))
         self._clock += zip(frontier[changes + 1].tolist(), stretched[changes].tolist())
         self._frontier = int(frontier[-1])
-        np.minimum.at(self._start, layer[filled], start[filled])
-        np.maximum.at(self._end, layer[filled], end[filled])
 
-        order = np.argsort(engine.astype(np.int16), kind="stable")
-        previous = np.empty_like(end)
-        previous[order] = np.where(
-            np.diff(engine[order], prepend=-1), self._last_end[engine[order]], np.roll(end[order], 1)
-        )
-        np.maximum.at(self._last_end, engine, end)
-        np.maximum.at(self._last_filled, engine, end * filled)
-        for total, cycles in (
-            (self._busy, end - np.maximum(start, previous)),
-            (self._unfed, np.maximum(runs["issued"] - previous, 0)),
-            (self._occupied, runs["unit"]),
-        ):
-            total += np.bincount(engine, cycles * weight * filled, len(total))
-        self.timed_commands += int(filled.sum())
-        self._on_host += weight @ demand.on_host
-        self._pipe += weight @ demand.pipe
-        self._timed_pipe += demand.pipe.sum()
+        timed, repeats = np.bincount(sort), np.bincount(sort, weight)
+        self._magnitude += repeats @ (elements + demand.traffic.sum(1) + demand.link_bytes)
+        if self._magnitude > 2.0**62 or max(stretched[-1], repeats.max()) > 2.0**52:
+            raise ProgramError("the program's cycles, bytes or MACs are too many to count in 64 bits")
+        for total, counts in zip(self._counts, (elements > 0, elements, demand.link_bytes, *demand.traffic.T)):
+            np.add.at(total, demand.command, counts * repeats.astype(np.int64))
+        self.timed_commands += int(timed @ (elements > 0))
+        self._on_host += repeats @ demand.on_host
+        self._pipe += repeats @ demand.pipe
+        self._timed_pipe += timed @ demand.pipe
         if self.hw.cache:
-            self._missed += weight @ demand.descriptors[:, :, RUN_BYTES].sum(1)
+            self._missed += repeats @ demand.descriptors[:, :, RUN_BYTES].sum(1)
         if self._runs is not None:
-            in_dram = self.tables.columns.operand[block.command, :, t.MEMORY] == 0
-            cause = np.where(runs["cause"] >= 0, ids[runs["cause"]], -1)
-            cause[cause >= runs["id"]] = -1  # its slot has been taken by a later run
-            times = (runs[name].copy() for name in ("start", "released", "end"))
-            self._runs.append(
-                Runs._make(
-                    (block.command, block.core, *times, cause, ~filled, (demand.traffic * in_dram).sum(1), weight)
-                )
+            ids, slots = block.first + np.arange(len(sort)), times.shape[1]
+            start, released, end, cause = (times[row, ids % slots] for row in (START, RELEASED, END, CAUSE))
+            cause = np.where(cause < 0, -1, ids - (ids - cause) % slots)
+            in_dram = (demand.traffic * (self.tables.columns.operand[demand.command, :, t.MEMORY] == 0)).sum(1)
+            kept = Runs(
+                block.command, block.core, start, released, end, cause, elements[sort] == 0, in_dram[sort], weight
             )
+            self._runs.append(kept)
         return self._frontier
 
     def _activity(self, command: Command, counts: list[int], work: Work) -> None:
@@ -130,7 +116,7 @@ class Accounts:
         timed, stretched = np.array(self._clock, float).T
         cycles, total = self._cycles, int(self._cycles.sum())
         # A sample may be a little lucky, but the whole cannot beat a unit's or the DRAM's own time.
-        least = int(np.ceil(max(self._occupied.max(), self._pipe) - 1e-3))
+        least = int(np.ceil(max(self._engine_totals[OCCUPIED].max(), self._pipe) - 1e-3))
         if self._frontier < total < least:
             stretched, cycles = stretched * (least / total), (cycles * (least / total)).astype(np.int64)
             cycles.flat[cycles.argmax()] += least - cycles.sum()
@@ -139,7 +125,7 @@ class Accounts:
         def stretch(times: np.ndarray) -> np.ndarray:
             return times if total == self._frontier else np.interp(times, timed, stretched).round().astype(np.int64)
 
-        starts, ends = stretch(np.minimum(self._start, self._end)).tolist(), stretch(self._end).tolist()
+        starts, ends = stretch(self._spans.min(0)).tolist(), stretch(self._spans[1]).tolist()
         layers = [
             LayerTiming(layer=layer, start=start, end=end, cycles=sum(own), causes=dict(zip(self._causes, own)))
             for layer, start, end, own in zip(self._layers, starts, ends, cycles.tolist())
@@ -160,7 +146,7 @@ class Accounts:
                 dict(summed) if isinstance(value, dict) else sum((getattr(x, name) for x in layers), value),
             )
         timing.ideal_matrix_cycles = min(timing.ideal_matrix_cycles, total)
-        timing.engines = self._engines(total, stretch(self._last_filled))
+        timing.engines = self._engines(total, stretch(self._engine_totals[LAST_FILLED]))
         timing.extrapolated = timing.commands > self.timed_commands
         if memory is not None:
             scale = self._pipe / self._timed_pipe if self._timed_pipe else 1
@@ -183,8 +169,10 @@ class Accounts:
                 busy = stalled = 0
                 if queue in queues:
                     number = core * len(queues) + queues.index(queue)
-                    busy = min(round(self._busy[number]), total)
-                    stalled = max(min(int(last_ends[number]), total) - busy - round(self._unfed[number]), 0)
+                    busy = min(int(self._engine_totals[BUSY, number]), total)
+                    stalled = max(
+                        min(int(last_ends[number]), total) - busy - int(self._engine_totals[UNFED, number]), 0
+                    )
                 engines[f"core{core}.{queue}" if hw.cores > 1 else queue] = EngineTiming(
                     busy, stalled, total - busy - stalled
                 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from simaccel.hardware.memory import Cache
 from simaccel.jit import kernel
+from simaccel.program.commands import DRAM, Buffer
 from simaccel.timing.dram import ADDRESS, AXES, RUN_BYTES, WRITE
 
 
@@ -35,11 +36,17 @@ def _touch(tags: np.ndarray, line: int, descriptor: np.ndarray, offsets: np.ndar
 
 
 class LastLevelCache:
-    """It starts empty. A write takes a line without fetching it."""
+    """A write takes a line without fetching it. A warm cache starts as if the host had just read all the buffers."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, buffers: list[Buffer]) -> None:
         self._line = cache.line
         self._tags = np.full((cache.size // cache.line // cache.ways, cache.ways), -2, np.int64)
+        ranges = sorted((buffer.address, buffer.end) for buffer in buffers if cache.warm and buffer.memory == DRAM)
+        reads = np.zeros((len(ranges), 2, AXES), np.int64)
+        for read, (start, end) in zip(reads[:, 0], ranges):
+            read[RUN_BYTES] = min(end - start, cache.size)
+            read[ADDRESS] = end - read[RUN_BYTES]
+        self.filter(reads, {})
 
     def filter(self, descriptors: np.ndarray, offsets: dict[tuple[int, int], np.ndarray]) -> np.ndarray:
         """What is left for DRAM of each run's read and write: lines fetched and written back, as one stretch each."""

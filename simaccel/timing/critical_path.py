@@ -1,60 +1,91 @@
-"""Follows a block's critical path backwards, and says what each cycle on it was spent on."""
+"""Goes over a finished block: forwards for the engines' and layers' times, and backwards along the critical path."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from simaccel.jit import kernel
-from simaccel.timing.demands import COMMAND_ISSUE, DMA, DRAM_BANDWIDTH, DRAM_LATENCY, Demand
+from simaccel.timing.demands import BANK_CONFLICTS, COMMAND_ISSUE, DMA, DRAM_BANDWIDTH, DRAM_LATENCY
+from simaccel.timing.fabric import BEGUN, BLAME, CAUSE, END, FLOWED, ISSUED, NEVER, SLOWED, START
+
+# The rows of the engines' totals. An engine is UNFED while it has had no command to start.
+LAST_END, LAST_FILLED, BUSY, UNFED, OCCUPIED = range(5)
 
 
 @kernel(_nrt=False)
-def _follow(
-    bounds: np.ndarray, causes: np.ndarray, before: np.ndarray, frontier: np.ndarray, layer: np.ndarray,
-    weight: np.ndarray, run: int, gap_cause: int, totals: np.ndarray,
+def tally(
+    times: np.ndarray, first: int, asks: np.ndarray, sort: np.ndarray, weight: np.ndarray, engine: np.ndarray,
+    layer: np.ndarray, filled: np.ndarray, frontier: np.ndarray, engines: np.ndarray, spans: np.ndarray,
 ) -> None:  # fmt: skip
-    """Run i moves the latest finish from frontier[i] to frontier[i + 1], and those cycles go to its layer."""
-    time, owner, phase = frontier[-1], len(layer) - 1, causes.shape[1]
-    while time > frontier[0]:
-        low = max(frontier[0], bounds[run, phase]) if run >= 0 else frontier[0]
-        cause = causes[run, phase] if run >= 0 and phase < causes.shape[1] else gap_cause
-        while time > low:
-            while frontier[owner] >= time:
-                owner -= 1
-            earlier = max(low, frontier[owner])
-            totals[layer[owner], cause] += (time - earlier) * weight[owner]
-            time = earlier
-        run, phase = (run, phase - 1) if phase else (before[run], causes.shape[1])
+    """Run i moves the latest finish from frontier[i] to frontier[i + 1]. `spans` has each layer's start and end."""
+    for row in range(len(sort)):
+        slot, own = first + row & times.shape[1] - 1, engines[:, engine[row]]
+        start, end = times[START, slot], times[END, slot]
+        frontier[row + 1] = max(frontier[row], end)
+        if filled[sort[row]]:
+            own[BUSY] += weight[row] * (end - max(start, own[LAST_END]))
+            if times[ISSUED, slot] != NEVER:
+                own[UNFED] += weight[row] * max(times[ISSUED, slot] - own[LAST_END], 0)
+            own[OCCUPIED] += weight[row] * asks[sort[row]].unit
+            own[LAST_FILLED] = end
+            spans[0, layer[row]], spans[1, layer[row]] = (
+                min(spans[0, layer[row]], start),
+                max(spans[1, layer[row]], end),
+            )
+        own[LAST_END] = end
 
 
-def _bus_cycles(demand: Demand, begin: np.ndarray) -> np.ndarray:
-    """How long the DRAM's data bus was in use during each run, if each spreads its own use over its whole time."""
-    end, using = demand.runs["end"], demand.runs["streams"] > 0
-    rate = demand.pipe[using] / np.maximum(end - begin, 1)[using]
-    times, changes = np.concatenate([begin[using], end[using]]), np.concatenate([rate, -rate])
-    order = np.argsort(times, kind="stable")
-    times = times[order]
-    used = np.append(0, np.cumsum(np.cumsum(changes[order])[:-1] * np.diff(times)))
-    return np.ceil(np.interp(end, times, used) - np.interp(begin, times, used) - 1e-3) * using
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _bus_cycles(times: np.ndarray, first: int, pipe: np.ndarray, row: int, reach: int) -> int:
+    """How long the DRAM's data bus was in use during a run, if each run nearby spreads its use over its whole time."""
+    mask, total = times.shape[1] - 1, 0.0
+    begun, end = times[BEGUN, first + row & mask], times[END, first + row & mask]
+    for other in range(max(row - reach, 0), min(row + reach, len(pipe))):
+        if pipe[other]:
+            low, high = times[BEGUN, first + other & mask], times[END, first + other & mask]
+            total += pipe[other] * max(min(high, end) - max(low, begun), 0) / max(high - low, 1)
+    return int(total + 0.999)
 
 
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _phases(
+    times: np.ndarray, first: int, ask: Any, pipe: np.ndarray, row: int, reach: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """When each began, and its cause, last first: the gap after a run, its latency, time lost, time alone, set-up."""
+    if row < 0:
+        return (0, 0, 0, 0, 0), (COMMAND_ISSUE, DMA, DMA, DMA, DMA)
+    slot = first + row & times.shape[1] - 1
+    start, begun, flowed, end = times[START, slot], times[BEGUN, slot], times[FLOWED, slot], times[END, slot]
+    if ask.follows:
+        return (end, end, end, end, times[END, times[CAUSE, slot]]), (COMMAND_ISSUE, DMA, DMA, DMA, ask.latency_cause)
+    bus = begun + _bus_cycles(times, first, pipe, row, reach if ask.streams else 0)
+    if bus > flowed:
+        return (end, bus, bus, begun, start), (COMMAND_ISSUE, DRAM_LATENCY, DMA, DRAM_BANDWIDTH, DMA)
+    alone = begun + ask.unit if ask.priority else flowed - times[SLOWED, slot]
+    blame = times[BLAME, slot] if times[SLOWED, slot] else BANK_CONFLICTS
+    return (end, flowed, alone, begun, start), (COMMAND_ISSUE, ask.latency_cause, blame, ask.alone_cause, DMA)
+
+
+@kernel(_nrt=False)
 def attribute(
-    demand: Demand, base: int, frontier: np.ndarray, layer: np.ndarray, weight: np.ndarray, totals: np.ndarray
-) -> None:
-    """Add to totals[layer, cause]. A run's phases are set-up, its time alone, the time that it lost, and latency."""
-    runs = demand.runs
-    begin = runs["start"] + runs["setup"]
-    flowed = np.where(runs["flowed"] > 0, runs["flowed"], runs["released"])
-    alone = np.where(runs["computes"], begin + runs["unit"], flowed - runs["slowed"])
-    causes = np.column_stack([np.full(len(runs), DMA), runs["alone_cause"], runs["blame"], runs["latency_cause"]])
-    if runs["streams"].any():
-        bus = begin + _bus_cycles(demand, begin)
-        bound_by_dram = bus > flowed
-        alone, flowed = np.where(bound_by_dram, bus, alone), np.where(bound_by_dram, bus, flowed)
-        causes[bound_by_dram, 1], causes[runs["streams"] > 0, 3] = DRAM_BANDWIDTH, DRAM_LATENCY
-    bounds = np.column_stack([runs["start"], begin, alone.astype(np.int64), flowed.astype(np.int64), runs["end"]])
-    bounds = np.minimum(bounds, runs["end"][:, None])
-    followers = demand.leader != np.arange(len(runs))
-    bounds[followers] = np.minimum(runs["end"][demand.leader], runs["end"])[followers, None]
-    before = np.where((runs["cause"] >= base) & (runs["cause"] < base + np.arange(len(runs))), runs["cause"] - base, -1)
-    _follow(bounds, causes, before, frontier, layer, weight, int(runs["end"].argmax()), COMMAND_ISSUE, totals)
+    times: np.ndarray, first: int, asks: np.ndarray, sort: np.ndarray, weight: np.ndarray, layer: np.ndarray,
+    pipe: np.ndarray, reach: int, frontier: np.ndarray, totals: np.ndarray,
+) -> None:  # fmt: skip
+    """Add each cycle to totals[layer, cause], for the layer of the run that moved the latest finish past it."""
+    time, owner, mask = frontier[-1], len(sort) - 1, times.shape[1] - 1
+    row = owner
+    while row > 0 and frontier[row] == time:
+        row -= 1
+    while time > frontier[0]:
+        lows, causes = _phases(times, first, asks[sort[max(row, 0)]], pipe, row, reach)
+        for phase in range(5):
+            while time > max(lows[phase], frontier[0]):
+                while frontier[owner] >= time:
+                    owner -= 1
+                earlier = max(lows[phase], frontier[owner])
+                totals[layer[owner], causes[phase]] += (time - earlier) * weight[owner]
+                time = earlier
+        cause = times[CAUSE, first + row & mask]
+        row = -1 if cause < 0 else row - max(first + row - cause & mask, 1)

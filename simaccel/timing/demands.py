@@ -22,15 +22,13 @@ from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk
 from simaccel.timing.cache import LastLevelCache
 from simaccel.timing.dram import AXES, CYCLES, RUN_BYTES
-from simaccel.timing.fabric import RUN, USE
+from simaccel.timing.fabric import ASKS, COMPUTE, UNSTOPPABLE, USE
 from simaccel.timing.geometry import Geometry, measure
 from simaccel.timing.result import CAUSES
 
-MATRIX, VECTOR, DRAM_BANDWIDTH, DRAM_LATENCY, BANK_CONFLICTS, INTERCONNECT, COMMAND_ISSUE, DMA, HOST = range(
-    len(CAUSES)
-)
-# A run uses a port for each operand, and then these. The first three are also the numbers of their resources.
-_DRAM, _CACHE, _HOST, _DMA, _LINKS = range(-5, 0)
+MATRIX, VECTOR, DRAM_BANDWIDTH, DRAM_LATENCY, BANK_CONFLICTS, INTERCONNECT, COMMAND_ISSUE, DMA, HOST = range(9)
+# A run's uses are these, then a port for each operand, then the links. The first three are their resources' numbers.
+_DRAM, _CACHE, _HOST, _DMA, _PORTS = range(5)
 
 
 class MatrixWork(NamedTuple):
@@ -59,6 +57,8 @@ def work_of(command: Command) -> MatrixWork | VectorWork | CustomWork | None:
     """What a compute command's cost depends on, besides its shape."""
     if isinstance(command, Matmul):
         return MatrixWork(dtype_of(command, 0), dtype_of(command, 1), command.sparsity)
+    if isinstance(command, Vector) and command.counts_macs:
+        return VectorWork((("mac", dtype_of(command, 0)),), command.reduce)
     if isinstance(command, Vector):
         return VectorWork(tuple((s.operation, s.dtype) for s in command.expression if s.arguments), command.reduce)
     return CustomWork(command.unit, command.operator, dtype_of(command, 0)) if isinstance(command, Custom) else None
@@ -83,24 +83,21 @@ def _routes(interconnect: Interconnect, cores: int) -> tuple[np.ndarray, np.ndar
 
 @dataclass
 class Demand:
-    """A chunk's runs, with the arrays that `Fabric` takes and the activity that they stand for."""
+    """What runs ask of the fabric, and the activity that they stand for."""
 
-    runs: np.ndarray
+    command: np.ndarray
+    asks: np.ndarray
     uses: np.ndarray
-    links: np.ndarray
     geometry: Geometry
     traffic: np.ndarray  # [run, operand], in bytes
-    leader: np.ndarray  # the row of the run whose read it shares, or its own
     link_bytes: np.ndarray
     pipe: np.ndarray  # cycles of the DRAM's data bus
-    on_host: np.ndarray
     descriptors: np.ndarray  # [run, read or write, column]
     offsets: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)  # by row and side, where it is indexed
 
-    @functools.cached_property
-    def streams(self) -> np.ndarray:
-        """The descriptors as banked DRAM takes them."""
-        return self.descriptors.reshape(-1, self.descriptors.shape[2])
+    @property
+    def on_host(self) -> np.ndarray:
+        return self.uses["cycles"][:, _HOST]
 
 
 class Demands:
@@ -122,13 +119,16 @@ class Demands:
         self.banked = isinstance(hw.dram, BankedDram)
         self.follows_addresses = (self.banked or hw.cache is not None) and not estimating
         self.causes = [*CAUSES, *hw.units]
-        self._cache = LastLevelCache(hw.cache) if hw.cache and not estimating else None
+        self._cache = LastLevelCache(hw.cache, tables.buffers) if hw.cache and not estimating else None
         self._links, self._delays = _routes(hw.interconnect, hw.cores)
-        self.links = self._links.shape[2] if hw.interconnect.bandwidth < math.inf else 0
-        self.uses = tables.width - _DRAM
+        links = self._links.shape[2] if hw.interconnect.bandwidth < math.inf else 0
+        self.uses = _PORTS + tables.width + (links if hw.multicast else min(links, self._links.sum(2).max()))
         # DRAM, cache and host; then for each core its DMA, and its part of each scratchpad; then the links.
         self.resources = [DRAM_BANDWIDTH, DRAM_BANDWIDTH, HOST] + [DMA] * hw.cores
-        self.resources += [BANK_CONFLICTS] * (hw.cores * (len(tables.memories) - 1)) + [INTERCONNECT] * self.links
+        self.resources += [BANK_CONFLICTS] * (hw.cores * (len(tables.memories) - 1)) + [INTERCONNECT] * links
+        # The commands whose runs differ by more than their shapes and a shift of their addresses.
+        self.unlike = (tables.columns.command[:, t.INDEXED] >= 0) & self.follows_addresses
+        self.unlike |= (tables.columns.operand[:, :, t.MEMORY] == 0).any(1) & (hw.cache is not None)
         groups: dict[Hashable, int] = {}
         self._group = np.array([groups.setdefault(work_of(c), len(groups)) for c in tables.commands], np.int64)
         self._works = list(groups)
@@ -141,11 +141,11 @@ class Demands:
         command, operand = columns.command[chunk.command], columns.operand[chunk.command]
         filled = geometry.elements > 0
         traffic = (geometry.count * operand[:, :, t.BITS] + 7) // 8 * (operand[:, :, t.MEMORY] >= 0)
-        leader = np.where((command[:, t.MULTICAST] > 0) & filled, chunk.flag - chunk.first, np.arange(rows))
-        demand = Demand(
-            np.zeros(rows, RUN), np.zeros((rows, self.uses), USE), np.zeros((rows, self.links), np.bool_), geometry,
-            traffic, leader, np.zeros(rows, np.int64), np.zeros(rows), np.zeros(rows), geometry.descriptor,
-        )  # fmt: skip
+        asks, uses = np.zeros(rows, ASKS), np.zeros((rows, self.uses), USE)
+        asks["follows"] = (np.arange(rows) + chunk.first - chunk.flag) * command[:, t.MULTICAST] * filled
+        uses["resource"][:, :_DMA], uses["resource"][:, _DMA] = range(_DMA), _DMA + chunk.core
+        none = np.zeros(rows, np.int64)
+        demand = Demand(chunk.command, asks, uses, geometry, traffic, none, np.zeros(rows), geometry.descriptor)
         group = np.where(filled, self._group[chunk.command], -1)
         transfers = np.zeros(0, np.int64)
         for number in np.flatnonzero(np.bincount(group + 1)[1:]):
@@ -154,28 +154,27 @@ class Demands:
                 transfers = picked
             else:
                 self._compute(demand, chunk, picked, self._works[number], command[picked], operand[picked])
-        follows = leader != np.arange(rows)
-        traffic[follows, 0] = 0
+        traffic[asks["follows"] > 0, 0] = 0
         traffic[self._merges[chunk.command], 2:3] *= 2  # the target is read too
         home = np.where(operand[:, :, t.OWNER] >= 0, operand[:, :, t.OWNER], chunk.core[:, None])
         home[self._is_far[operand[:, :, t.MEMORY]]] = -1
         self._use_ports(demand, operand, home)
         if len(transfers):
             self._transfer(demand, chunk, transfers, command[transfers], operand[transfers], home[transfers])
-        if demand.runs["alone"].sum() > 2.0**52:
-            raise ProgramError("the program takes over 2**52 cycles, which is more than can be timed")
+        if asks["alone"].max(initial=0) > 2.0**46:
+            raise ProgramError("a command takes over 2**46 cycles, which is more than can be timed")
         return demand
 
     def _compute(
         self, demand: Demand, chunk: Chunk, rows: np.ndarray, work: Any, command: np.ndarray, operand: np.ndarray
     ) -> None:
-        hw, runs, traffic, cause = self.hw, demand.runs, demand.traffic, MATRIX
+        hw, asks, traffic, cause = self.hw, demand.asks, demand.traffic, MATRIX
         elements, target = demand.geometry.elements[rows], command[:, t.OPERANDS] - 1
         old_target = chunk.flag[rows] * traffic[rows, target]
         cost: Cost
         if isinstance(work, MatrixWork):
-            sizes = demand.geometry.sizes[rows].T.astype(float)
-            cost = costs.matrix_cost(hw, work.a, work.b, *sizes, work.sparsity)
+            *sizes, last_m, last_k = demand.geometry.sizes[rows].T.astype(float)
+            cost = costs.matrix_cost(hw, work.a, work.b, *sizes, work.sparsity, (last_m, last_k))
             a, b, sums = map(ceil, costs.matrix_traffic(hw, work.a, work.b, *sizes, work.sparsity))
             traffic[rows, 0], traffic[rows, 1], traffic[rows, target] = a, b, sums
             if work.sparsity:
@@ -183,21 +182,19 @@ class Demands:
         elif isinstance(work, VectorWork):
             cost = costs.vector_cost(hw, work.operations, elements, work.reduce, demand.geometry.count[rows, target])
             cause = HOST if hw.vector.missing(*work) else VECTOR
-            if cause == HOST:
-                demand.uses[rows, _HOST] = _HOST - _DRAM, 0
-                demand.uses["cycles"][rows, _HOST] = demand.on_host[rows] = cost.occupancy
+            demand.on_host[rows] = cost.occupancy * (cause == HOST)
         else:
             length = chunk.shape[rows, command[:, t.RANK] - 1]
             cost, cause = costs.custom_cost(hw, *work, elements // length, length), self.causes.index(work.unit)
         traffic[rows, target] += old_target
-        runs["unit"][rows] = runs["alone"][rows] = cost.occupancy
-        runs["latency"][rows] = cost.latency - cost.occupancy
-        runs["alone_cause"][rows] = runs["latency_cause"][rows] = cause
-        runs["computes"][rows], runs["blame"][rows] = 1, BANK_CONFLICTS
+        asks["unit"][rows] = asks["alone"][rows] = cost.occupancy
+        asks["latency"][rows] = cost.latency - cost.occupancy
+        asks["alone_cause"][rows] = asks["latency_cause"][rows] = cause
+        asks["priority"][rows] = UNSTOPPABLE if cause == MATRIX else COMPUTE
 
     def _use_ports(self, demand: Demand, operand: np.ndarray, home: np.ndarray) -> None:
         """An operand goes through one port, so it bounds the run's time however many there are."""
-        hw, geometry, width = self.hw, demand.geometry, self.tables.width
+        hw, geometry, ports = self.hw, demand.geometry, demand.uses[:, _PORTS : _PORTS + self.tables.width]
         for number, name in enumerate(self.tables.memories[1:], 1):
             pad = hw.scratchpads[name]
             if pad.bandwidth < math.inf:
@@ -205,15 +202,17 @@ class Demands:
                 size = operand[:, :, t.BITS][here] / 8
                 factor = costs.conflict_factor(hw, name, geometry.run[here] * size, geometry.pitch[here] * size)
                 cycles = costs.port_cycles(hw, name, demand.traffic[here] * factor)
-                demand.uses["resource"][:, :width][here] = 3 + number * hw.cores + np.maximum(home[here], 0)
-                demand.uses["cycles"][:, :width][here] = cycles
-                np.maximum.at(demand.runs["alone"], here[0], cycles * pad.ports)
+                ports["resource"][here] = _DMA + number * hw.cores + np.maximum(home[here], 0)
+                ports["cycles"][here] = cycles
+                np.maximum.at(demand.asks["alone"], here[0], cycles * pad.ports)
+        together = (ports["resource"][:, :, None] == ports["resource"][:, None]) * ports["cycles"][:, None]
+        demand.asks["alone"] = np.maximum(demand.asks["alone"], together.sum(2).max(1))
 
     def _transfer(
         self, demand: Demand, chunk: Chunk, rows: np.ndarray, command: np.ndarray, operand: np.ndarray, home: np.ndarray
     ) -> None:
         """Each array with two columns has the source and the target. A fill has no source and a read no target."""
-        hw, geometry, runs = self.hw, demand.geometry, demand.runs
+        hw, geometry, asks = self.hw, demand.geometry, demand.asks
         each, last = np.arange(len(rows))[:, None], command[:, t.OPERANDS] - 1
         sides = np.stack([np.zeros_like(last), last], 1)
         exists = np.stack([command[:, t.KIND] != t.FILL, command[:, t.KIND] != t.READ], 1)
@@ -229,14 +228,16 @@ class Demands:
         border = (geometry.elements[rows] - read) * bits[:, 1] / 8
         dma = hw.dma.cycles(read / beat, beat * bits[:, 0] / 8) + hw.dma.cycles(border > 0, border)
         links, delay = self._links[ends[:, 0], ends[:, 1]], self._delays[ends[:, 0], ends[:, 1]]
-        followers = np.flatnonzero(demand.leader[rows] != rows)
-        if len(followers):
-            leaders = np.searchsorted(rows, demand.leader[rows[followers]])
-            np.logical_or.at(links, leaders, links[followers])
-            np.maximum.at(delay, leaders, delay[followers])
-        carried = np.where(in_dram[:, 1], size[:, 1], size[:, 0] * exists[:, 0]) * (demand.leader[rows] == rows)
-        crossed = links.sum(1)
-        demand.link_bytes[rows], demand.links[rows] = carried * crossed, links[:, : self.links]
+        follows = asks["follows"][rows]
+        followers = np.flatnonzero(follows)
+        np.logical_or.at(links, followers - follows[followers], links[followers])
+        np.maximum.at(delay, followers - follows[followers], delay[followers])
+        carried = np.where(in_dram[:, 1], size[:, 1], size[:, 0]) * (follows == 0) * links.any(1)
+        demand.link_bytes[rows] = carried * links.sum(1)
+        if room := self.uses - _PORTS - self.tables.width:
+            crossed = np.argsort(~links, axis=1, kind="stable")[:, :room]
+            demand.uses["resource"][rows, -room:] = len(self.resources) - links.shape[1] + crossed
+            demand.uses["cycles"][rows, -room:] = links[each, crossed] * carried[:, None] / hw.interconnect.bandwidth
 
         touches_dram = (in_dram & (size > 0)).any(1)
         pipe, cached = (costs.pipe_cycles(hw, pieces, run_bytes) * in_dram).sum(1), np.zeros(len(rows))
@@ -247,36 +248,36 @@ class Demands:
             demand.descriptors[merged, 1, AXES] = 2 * np.maximum(demand.descriptors[merged, 1, AXES], 1)
             for row in rows[command[:, t.INDEXED] >= 0].tolist():
                 self._list_offsets(demand, chunk, row)
+        mean_beyond = beyond
         if hw.cache and self._cache:
             demand.descriptors, demand.offsets = self._cache.filter(demand.descriptors, demand.offsets), {}
-            missed = demand.descriptors[rows, :, RUN_BYTES]
+            missed, lines = (
+                demand.descriptors[rows, :, RUN_BYTES],
+                (pieces * ceil(run_bytes / hw.cache.line) * in_dram).sum(1),
+            )
             pipe, cached = costs.pipe_cycles(hw, 1, missed.sum(1)), (size * in_dram).sum(1) / hw.cache.bandwidth
-            beyond = beyond * (missed[:, 0] > 0) + touches_dram * hw.cache.latency
+            miss_rate = np.minimum(missed[:, 0] / hw.cache.line / np.maximum(lines, 1), 1)
+            beyond, mean_beyond = (
+                beyond * share + touches_dram * hw.cache.latency for share in (miss_rate > 0, miss_rate)
+            )
         # Requests go to the side that is not the core's own.
         remote = np.where(in_dram.any(1, keepdims=True), in_dram, ends != chunk.core[rows, None]) & exists
-        window, last_reply = costs.request_cycles(hw, pieces * remote, run_bytes, (delay + beyond)[:, None])
-        demand.pipe[rows] = pipe
-        demand.on_host[rows] = (costs.preparation_cycles(hw, pieces, run_bytes) * in_dram).sum(1)
+        window, last_reply = costs.request_cycles(hw, pieces * remote, run_bytes, (delay + mean_beyond)[:, None])
+        on_host = (costs.preparation_cycles(hw, pieces, run_bytes) * in_dram).sum(1)
 
-        uses = np.stack([pipe * (not self.banked), cached, demand.on_host[rows], dma, carried * (crossed > 0)], 1)
-        uses[:, _LINKS] /= hw.interconnect.bandwidth
-        demand.uses["cycles"][rows, _DRAM:] = uses
-        demand.uses["resource"][rows, _DRAM:_DMA] = range(3)
-        demand.uses["resource"][rows, _DMA] = 3 + chunk.core[rows]
-        limits = np.column_stack([uses, runs["alone"][rows], window.max(1)])
+        demand.pipe[rows] = pipe
+        demand.uses["cycles"][rows, :_PORTS] = uses = np.stack([pipe * (not self.banked), cached, on_host, dma], 1)
+        limits = np.column_stack([uses, carried / hw.interconnect.bandwidth, asks["alone"][rows], window.max(1)])
         stream, alone = limits[:, :-1].max(1), np.maximum(limits.max(1), command[:, t.KIND] == t.READ)
-        waits_on = np.where(beyond + self.banked * touches_dram > 0, DRAM_LATENCY, INTERCONNECT)
-        causes = np.array([DRAM_BANDWIDTH, DRAM_BANDWIDTH, HOST, DMA, INTERCONNECT, BANK_CONFLICTS, -1])[
-            limits.argmax(1)
-        ]
-        runs["alone"][rows], runs["setup"][rows] = alone, ceil(hw.dma.setup)
-        runs["latency"][rows] = np.maximum(
-            np.maximum(ceil(stream) + ceil(delay + beyond), ceil(last_reply.max(1))) - ceil(alone), 0
-        )
-        runs["alone_cause"][rows] = runs["blame"][rows] = np.where(causes < 0, waits_on, causes)
-        runs["latency_cause"][rows] = waits_on
+        finish = np.maximum(ceil(stream) + ceil(delay + beyond), ceil(last_reply.max(1)))
+        waits_on = np.where(touches_dram & ((beyond >= delay) | self.banked), DRAM_LATENCY, INTERCONNECT)
+        causes = np.array([DRAM_BANDWIDTH, DRAM_BANDWIDTH, HOST, DMA, INTERCONNECT, BANK_CONFLICTS, -1])
+        causes = causes[limits.argmax(1)]
+        asks["alone"][rows], asks["setup"][rows] = alone, ceil(hw.dma.setup)
+        asks["latency"][rows], asks["latency_cause"][rows] = np.maximum(finish - ceil(alone), 0), waits_on
+        asks["alone_cause"][rows] = np.where(causes < 0, waits_on, causes)
         if self.banked and self.follows_addresses:
-            runs["streams"][rows] = (demand.descriptors[rows, :, RUN_BYTES] > 0) @ np.array([1, 2])
+            asks["streams"][rows] = (demand.descriptors[rows, :, RUN_BYTES] > 0) @ np.array([1, 2])
             demand.descriptors[rows, :, CYCLES] = (dma / np.maximum(in_dram.sum(1), 1))[:, None]
 
     def _list_offsets(self, demand: Demand, chunk: Chunk, row: int) -> None:

@@ -19,8 +19,7 @@ class Geometry(NamedTuple):
     """In elements, a row for each run."""
 
     elements: np.ndarray
-    axes: np.ndarray  # of an extent above 1
-    sizes: np.ndarray  # [run, 4]: a matmul's batch, m, n and k
+    sizes: np.ndarray  # [run, 6]: a matmul's batch, m, n and k, and the last axes of its m and k
     beat: np.ndarray  # of a transfer: what is contiguous on both sides
     count: np.ndarray  # [run, operand]: what is moved. Compute commands fetch a broadcast element once
     run: np.ndarray  # [run, operand]: what is contiguous
@@ -41,10 +40,11 @@ def _measure(
         for axis in range(rank):
             extent = shape[row, axis]
             out.elements[row] *= extent
-            out.axes[row] += extent > 1
             if kind == t.MATMUL:
                 role = 3 if stride[last, axis] == 0 else 1 if stride[1, axis] == 0 else 2 * (stride[0, axis] == 0)
                 out.sizes[row, role] *= extent
+                if role & 1 and (extent > 1 or stride[0, axis]):
+                    out.sizes[row, 4 + role // 2] = extent
             elif kind == t.VECTOR and extent > 1 and abs(stride[last, axis]) == 1:
                 lane = axis
         for axis in range(rank):
@@ -109,8 +109,7 @@ def measure(columns: Columns, chunk: Chunk, *, descriptors: bool) -> Geometry:
     rows, (_, width, rank) = len(chunk.command), columns.stride.shape
     out = Geometry(
         elements=np.ones(rows, np.int64),
-        axes=np.zeros(rows, np.int64),
-        sizes=np.ones((rows, 4), np.int64),
+        sizes=np.ones((rows, 6), np.int64),
         beat=np.ones(rows, np.int64),
         count=np.ones((rows, width), np.int64),
         run=np.ones((rows, width), np.int64),

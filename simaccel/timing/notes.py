@@ -19,7 +19,7 @@ def notes(demands: Demands, timing: Timing, timed_commands: int, record: Record 
             "Counts of commands, MACs and bytes are exact; --exact times every command."
         )
     if record is None and any(isinstance(command, Read) and command.require is None for command in commands):
-        yield "Without values, what the data decides was assumed: loops run to their limit, branches take their slower side."
+        yield "Without values, loops were assumed to run to their limit and branches to take their slower side."
     if record is None and any(isinstance(command, Indexed) for command in commands):
         yield "Without values, the indices of gathers and scatters were assumed to be spread evenly."
     if isinstance(hw.dram, BankedDram) and not hw.dram.validated:

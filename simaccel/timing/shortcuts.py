@@ -16,7 +16,8 @@ import numpy as np
 
 from simaccel.hardware import Hardware, costs
 from simaccel.hardware.dram import BankedDram
-from simaccel.program.commands import Branch, Command, Copy, Indexed, Item, Loop, Read, Record, flatten
+from simaccel.program import tables as t
+from simaccel.program.commands import Branch, Command, Copy, Indexed, Item, Label, Loop, Read, Record, flatten
 from simaccel.program.expr import CORE, Derived, Expr, Index, Variable, bounds
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Shortcut
@@ -140,11 +141,11 @@ class Planner:
         chunk = Chunk(0, rows, core, shape.clip(0), none, none, address, rows * copies, rows, rows, rows)
         demand = Demands(tables, hw, estimating=True)(chunk)
         burst = hw.dram.burst_bytes if isinstance(hw.dram, BankedDram) else math.inf
-        size = (demand.traffic * (tables.columns.operand[:, :, 0] == 0)).sum(1)
+        size = (demand.traffic * (tables.columns.operand[:, :, t.MEMORY] == 0)).sum(1)
         bursts = demand.pipe * costs.dram_bandwidth(hw) / burst if self._banked else 0 * size
         cores = np.array([len(command.cores) for command in tables.commands])
-        cycles = np.maximum(demand.runs["alone"], demand.pipe * cores) + demand.runs["setup"]
-        cycles = np.maximum(cycles, costs.issue_cycles(hw, demand.geometry.axes))
+        cycles = np.maximum(demand.asks["alone"], demand.pipe * cores) + demand.asks["setup"]
+        cycles = np.maximum(cycles, costs.issue_cycles(hw, tables.columns.command[:, t.RANK]))
         efforts = cores * (1 + bursts / _BURSTS_A_RUN + (size / 1024 if hw.cache else 0))
         for command, *figures in zip(tables.commands, efforts.tolist(), (size * cores).tolist(), cycles.tolist()):
             lanes = Counter({(command.queue, command.cores): figures[2]})
@@ -163,6 +164,7 @@ class Planner:
 
     def _plan(self, items: Sequence[Item], repeats: int) -> None:
         """Inner loops first. A loop's own load is that of one round. The items run about `repeats` times."""
+        items = [item for item in items if not isinstance(item, Label)]
         for item in items:
             if isinstance(item, Branch):
                 self._plan(item.if_true + item.if_false, repeats)
@@ -235,9 +237,7 @@ class Planner:
                 axes = np.ix_(*(np.arange(span.start, span.stop) for span in ranges.values()))
                 grid = _evaluate(index, self._typical | dict(zip(ranges, axes))).reshape(rounds, -1)
                 grids.append(grid > 0 if by_sign else grid)
-                periods |= {
-                    t.right for t in terms if isinstance(t, Derived) and t.operation == "%" and isinstance(t.right, int)
-                }
+                periods |= {bounds(d.right)[0] for d in terms if isinstance(d, Derived) and d.operation == "%"}
         for period in sorted(period for period in periods if period < rounds):
             changes = [np.flatnonzero((grid[period:] != grid[:-period]).any(1)) for grid in grids]
             edges = np.unique(np.concatenate([[-1, rounds - period], *changes]))
