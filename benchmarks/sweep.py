@@ -28,7 +28,7 @@ def build():
 
 
 def scaling(workload: str, points: int, folder: Path) -> None:
-    """The workload goes through a script that logs each load. The sweep's own process loads it once too, to check it."""
+    """A script logs each load of the workload. The sweep itself loads it once too, to check it."""
     log, script = folder / "loads.txt", folder / "counted.py"
     script.write_text(COUNTING.format(log=str(log), workload=workload))
     vary = {"matrix.rows": SIDES[: max(points // 20, 1)], "matrix.cols": [16, 32, 64, 128]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import hashlib
@@ -17,7 +18,7 @@ from typing import Any
 
 import simaccel
 from simaccel.errors import SimaccelError
-from simaccel.hardware.loader import PRESETS
+from simaccel.hardware.dram import CONFIGS
 from simaccel.plugins import ENTRY_POINTS
 
 _PACKAGE = Path(simaccel.__file__).parent
@@ -39,8 +40,8 @@ def digest(files: Iterable[str | Path]) -> str:
 def code_version() -> str:
     """Changes with any edit to simaccel, or to an installed plugin's package, whether or not a release says so."""
     kinds = ("*.py", "*.json", "*.yaml")
-    files = [path for kind in kinds for path in sorted(_PACKAGE.rglob(kind)) if PRESETS not in path.parents]
-    files += sorted(PRESETS.glob("*/*.*"))  # presets themselves count by what they resolve to
+    files = [path for kind in kinds for path in sorted(_PACKAGE.rglob(kind)) if CONFIGS not in path.parents]
+    files += sorted(CONFIGS.glob("*/*.*"))  # presets themselves count by what they resolve to
     for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.value):
         found = importlib.util.find_spec(entry.module.partition(".")[0])
         folders = found and found.submodule_search_locations
@@ -66,7 +67,6 @@ def recording(named: Iterable[str | os.PathLike[str]]) -> Iterator[list[str]]:
     """
     paths = [os.path.abspath(path) for path in named]
     folders = tuple(os.path.join(os.path.dirname(path), "") for path in paths)
-    scripts = tuple(folder for folder, path in zip(folders, paths) if path.lower().endswith(".py"))
     found: list[str] = []
     _listen()
     _recordings.append(set())
@@ -74,10 +74,30 @@ def recording(named: Iterable[str | os.PathLike[str]]) -> Iterator[list[str]]:
         yield found
     finally:
         opened = _recordings.pop()
-    modules = (getattr(module, "__dict__", {}) for name, module in list(sys.modules.items()) if name != "__main__")
-    opened |= {path for module in modules if (path := str(module.get("__file__"))).startswith(scripts)}
+    for script in (Path(path) for path in paths if path.lower().endswith(".py")):
+        opened |= set(map(str, _neighbours(script, script.parent, set())))
     sources = {_source(path) for path in opened}
     found += sorted({path for path in sources if _is_users(path, folders)} | set(filter(os.path.isfile, paths)))
+
+
+def _neighbours(file: Path, folder: Path, found: set[Path]) -> set[Path]:
+    """The modules under `folder` that a file imports, directly or not."""
+    names: list[tuple[Path, str]] = []
+    with contextlib.suppress(OSError, SyntaxError, ValueError):  # loading it has said what is wrong
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                names += [(folder, alias.name) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                start = Path(os.path.normpath(file.joinpath(*[".."] * node.level))) if node.level else folder
+                names += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
+    for place, name in names:
+        for part in filter(None, name.split(".")):
+            place /= part
+            for module in {place.with_name(f"{part}.py"), place / "__init__.py"} - found:
+                if _PACKAGE not in module.parents and module.is_file():
+                    found.add(module)
+                    _neighbours(module, folder, found)
+    return found
 
 
 def _source(path: str) -> str:
@@ -88,7 +108,7 @@ def _source(path: str) -> str:
 
 def _is_users(path: str, folders: tuple[str, ...]) -> bool:
     """Libraries also read their own files, the system's, and settings and caches in hidden folders."""
-    libraries = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages(), _PACKAGE, PRESETS]
+    libraries = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages(), _PACKAGE, CONFIGS]
     if path.startswith(tuple(os.path.join(folder, "") for folder in libraries)) or not os.path.isfile(path):
         return False
     return path.startswith(folders) or not (f"{os.sep}." in path or path.startswith(("/proc/", "/sys/", "/etc/")))

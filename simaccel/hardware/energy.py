@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from simaccel.dtypes import DType
+from simaccel.hardware.dram import CONFIGS
 from simaccel.hardware.section import ElementType, Section
 from simaccel.yaml_files import read_yaml
 
@@ -19,9 +20,7 @@ Exponent = Annotated[float, Field(strict=True, ge=0, le=4)]
 
 @functools.cache
 def _defaults() -> dict[str, Any]:
-    from simaccel.hardware.loader import PRESETS
-
-    return read_yaml(PRESETS / "energy" / "default.yaml")
+    return read_yaml(CONFIGS / "energy" / "default.yaml")
 
 
 class EnergyTable(Section):

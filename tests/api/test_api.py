@@ -58,6 +58,6 @@ def test_assert_correct_fails_on_a_wrong_value():
 
 
 def test_a_narrow_precision_reports_its_error_against_float32():
-    result = sa.testing.assert_correct(network(), "tiny", precision="bf16")
+    result = sa.testing.assert_correct(network(), "tiny", precision="bf16", inputs={"x": np.full((2, 4), -0.1)})
     assert 0 < result.precision_error < 2**-5
     assert result.layers[-1].precision_error is not None

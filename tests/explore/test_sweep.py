@@ -226,7 +226,7 @@ def test_no_point_is_lost_or_doubled_by_a_kill(tmp_path, request, victim):
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "out" / "points").glob("*.json")}
 
     with process(tmp_path, *command) as sweep:
-        wait_until(lambda: len(stored()) >= 3)
+        wait_until(lambda: len(stored()) >= 3 or sweep.poll() is not None)
         simulators = psutil.Process(sweep.pid).children()
         if victim == "ctrl-c":
             os.killpg(sweep.pid, signal.SIGINT)
