@@ -34,6 +34,9 @@ class Pins(_Section, frozen=True):
     extent: dict[str, pydantic.PositiveInt] = {}
 
 
+NO_PINS = Pins()
+
+
 class Choices(_Section, frozen=True):
     format: Literal[1] = 1
     unfused: tuple[Fusion, ...] = ()

@@ -2,40 +2,58 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from simaccel.compiler import layout, staging, weights
-from simaccel.compiler.choices import Choices, Pins, load_choices
+from simaccel.compiler.choices import NO_PINS, Choices, load_choices
 from simaccel.compiler.emission import Emitter
 from simaccel.compiler.fusion import Policy
-from simaccel.compiler.mapper import NO_PINS, Mapped, Mapper
+from simaccel.compiler.lifetimes import Lifetimes
+from simaccel.compiler.mapper import Mapper
 from simaccel.compiler.naming import Names
-from simaccel.compiler.nest import Nest, Storage, every_task
-from simaccel.compiler.residency import Lifetimes, Placer, naming
+from simaccel.compiler.nest import Nest
+from simaccel.compiler.proposals import Proposal, propose
+from simaccel.compiler.residency import Placer
 from simaccel.compiler.schedule import Schedule, schedule
 from simaccel.graph import Graph, Node
 from simaccel.hardware import Hardware
 from simaccel.program.commands import Program
 from simaccel.program.waits import derive_waits
 
+_MARGIN = 0.97  # what a proposal must bring the estimate down to, since estimates are not exact
+
 
 @dataclass
-class Draft:
-    """A graph fused one way, mapped and placed."""
+class Fused:
+    """A graph cut into layers in one way."""
 
     schedule: Schedule
     placer: Placer
-    mapped: dict[Nest, Mapped]
     notes: list[str]
+
+    @functools.cached_property
+    def _nests_of(self) -> dict[Node, set[Nest]]:
+        nests = defaultdict(set)
+        for nest in self.placer.nests.values():
+            for node in nest.nodes:
+                nests[node].add(nest)
+        return nests
+
+    def score(self, proposal: Proposal) -> float:
+        nests = set().union(*(self._nests_of[node] for node in proposal.nodes))
+        return math.fsum(mapped.tiling.score if mapped else math.inf for mapped in map(self.placer.mapped, nests))
 
 
 def compile_graph(graph: Graph, hardware: Hardware, mapping: str | Path | Mapping[str, Any] | None = None) -> Program:
     """`mapping` is a mapping file, or its content: pinned tilings, and fusions to leave out."""
     compiler = Compiler(graph, hardware, load_choices(mapping))
-    return compiler.emit(compiler.draft())
+    return compiler.emit(compiler.fuse())
 
 
 class Compiler:
@@ -50,9 +68,6 @@ class Compiler:
         pins = self.choices.layers.get(self.names.of_node.get(node, ""), NO_PINS)
         return fusion not in self.unfused and fusion not in pins.unfused
 
-    def _pins(self, nest: Nest) -> Pins:
-        return self.choices.layers.get(self.names.layer(nest).name, NO_PINS)
-
     def _finish(self, nest: Nest, notes: list[str]) -> None:
         if weights.group_sparse_axis(nest, self.hardware.matrix.sparsity):
             notes.append("Sparse weights that the matrix unit cannot take compressed are stored and multiplied dense.")
@@ -63,41 +78,48 @@ class Compiler:
         layout.lay_out(nest)
         staging.prepare(nest)
 
-    def _fuse(self) -> tuple[Schedule, list[str]]:
+    def _fuse(self) -> Fused:
         """Fuse as much as fits: a nest whose smallest tiles are too large gives up fusions, and all is done again."""
         while True:
             scheduled, notes = schedule(self.graph, self.policy), list[str]()
-            tasks = list(every_task(scheduled.tasks))
-            self.names.name_layers(tasks)
+            lifetimes = Lifetimes(scheduled.tasks)
+            layers = self.names.layers(lifetimes.tasks)
+            placer = Placer(lifetimes, self.mapper, layers, self.choices)
             refused = len(self.policy.refused)
-            for nest in (task for task in tasks if isinstance(task, Nest)):
+            for nest in placer.nests.values():
                 self._finish(nest, notes)
-                with naming(self.names.layer(nest).name):
-                    if nest.fusions and not self.mapper.fits(nest):
-                        costliest = nest.fusions[0][0]
-                        self.policy.refused.update(fusion for fusion in nest.fusions if fusion[0] == costliest)
+                if nest.fusions and not placer.fits(nest):
+                    costliest = nest.fusions[0][0]
+                    self.policy.refused.update(fusion for fusion in nest.fusions if fusion[0] == costliest)
             if len(self.policy.refused) == refused:
                 if any(fusion == "unit" for fusion, _ in self.policy.refused):
                     notes.append("Rows too long for the scratchpads ran on the vector unit, not on the added unit.")
-                return scheduled, notes
+                return Fused(scheduled, placer, notes)
 
-    def draft(self) -> Draft:
-        scheduled, notes = self._fuse()
-        lifetimes = Lifetimes(scheduled.tasks)
-        nests = [task for task in lifetimes.tasks if isinstance(task, Nest)]
-        names = {nest: self.names.layer(nest).name for nest in nests}
-        self.choices.require_known({*names.values(), *self.names.of_node.values()})
-        evicted = {nest.target.home for nest in nests if "residency" in self._pins(nest).unfused}
+    def fuse(self) -> Fused:
+        """Try all proposals at once, and keep each that makes its own layers faster."""
+        plain = self._fuse()
+        proposals = [
+            proposal
+            for proposal in propose(plain.placer.lifetimes.tasks, self.hardware, plain.placer.mapped)
+            if (proposal.parts > 1 or all(self._allows("chain", node) for node in proposal.nodes))
+            and not any(self.names.of_node[node] in self.choices.layers for node in proposal.nodes)
+        ]
+        if not proposals:
+            return plain
+        for proposal in proposals:
+            proposal.adopt(self.policy)
+        tried = self._fuse()
+        poor = [proposal for proposal in proposals if tried.score(proposal) > _MARGIN * plain.score(proposal)]
+        for proposal in poor:
+            proposal.withdraw(self.policy)
+        return plain if poor == proposals else self._fuse() if poor else tried
 
-        def may_stay(storage: Storage) -> bool:
-            return "residency" not in self.unfused and storage not in evicted
-
-        placer = Placer(lifetimes, self.mapper, names, self._pins)
-        return Draft(scheduled, placer, placer.place(may_stay), notes)
-
-    def emit(self, draft: Draft) -> Program:
-        emitter = Emitter(draft.placer, draft.mapped, self.names, "prefetch" not in self.unfused)
-        program = emitter.program(self.graph.name, draft.schedule)
-        program.notes += dict.fromkeys(draft.notes)
+    def emit(self, fused: Fused) -> Program:
+        placer = fused.placer
+        self.choices.require_known({*(layer.name for layer in placer.layers.values()), *self.names.of_node.values()})
+        placer.place(keep="residency" not in self.unfused)
+        program = Emitter(placer, "prefetch" not in self.unfused).program(self.graph.name, fused.schedule)
+        program.notes += dict.fromkeys(fused.notes)
         derive_waits(program, [name for name, pad in self.hardware.scratchpads.items() if pad.shared])
         return program

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from simaccel.compiler.lifetimes import FirstFit
 from simaccel.compiler.mapper import Mapped
-from simaccel.compiler.naming import Names
 from simaccel.compiler.nest import Assertion, Checkpoint, Choice, Nest, Rounds, Storage, Task, Tiled, every_task
 from simaccel.compiler.plan import GROUPS
-from simaccel.compiler.residency import FirstFit, Placer
+from simaccel.compiler.residency import Placer
 from simaccel.compiler.schedule import Schedule
 from simaccel.compiler.tile_loops import TileLoops
 from simaccel.compiler.transfers import counted_loop, repeat
@@ -25,11 +25,10 @@ _DRAM_ALIGNMENT = 256  # a whole number of any device's bursts
 
 
 class Emitter:
-    def __init__(self, placer: Placer, mapped: Mapping[Nest, Mapped], names: Names, prefetch: bool) -> None:
-        self.placer, self.mapped, self.names, self.prefetch = placer, mapped, names, prefetch
+    def __init__(self, placer: Placer, prefetch: bool) -> None:
+        self.placer, self.mapped, self.prefetch = placer, placer.chosen, prefetch
         self.hardware = placer.mapper.hardware
         self.rounds: dict[Tensor, Index] = {}
-        self.positions = {task: position for position, task in enumerate(placer.lifetimes.tasks)}
         self.buffers: dict[Storage, Buffer] = {}
         self.taken = Counter[str]()
         self.layers: dict[Storage, Layer] = {}
@@ -92,7 +91,7 @@ class Emitter:
                 access = Access(self.buffer(home), 0, tuple(home.strides))
                 items.append(Label(task.tensor, home.shape, access, self.layers.get(home)))
                 continue
-            layer = self.names.layer(task)
+            layer = self.placer.layers[task]
             own = self._task(task, layer)
             for command in flatten(own):
                 if isinstance(command, Command) and command.layer is None:
@@ -154,7 +153,7 @@ class Emitter:
 
     def _first_core(self, nest: Nest, cores: int, cycles: float) -> int:
         """Layers that leave cores idle go where they can start first, so that independent ones run side by side."""
-        touched = self.placer.lifetimes.touched[self.positions[nest]]
+        touched = self.placer.touched[nest]
         ready = max(self.ready.get(storage, 0.0) for storage in touched)
         starts = {
             first: max(ready, *self.core_free[first : first + cores])
@@ -167,11 +166,13 @@ class Emitter:
 
     def _nest(self, nest: Nest, layer: Layer) -> list[Item]:
         mapped = self.mapped[nest]
-        tiling, capacity = mapped.tiling, self.placer.capacity[self.positions[nest]]
+        tiling, capacity = mapped.tiling, self.placer.capacity[nest]
         # Layers take the two ends of the free space in turn, so that one can load while the one before still runs.
         self.nests += 1
         high = self.prefetch and self.nests % 2 == 0
-        floors = {pad: (room - used) // 8 * 8 * high for pad, room, used in zip(self.placer.pads, capacity, tiling.footprint)}
+        floors = {
+            pad: (room - used) // 8 * 8 * high for pad, room, used in zip(self.placer.pads, capacity, tiling.footprint)
+        }
         first = self._first_core(nest, math.prod(tiling.splits), tiling.cycles)
         layer.tiling.update(_describe(mapped))
         return TileLoops(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from simaccel.compiler.choices import Pins
+from simaccel.compiler.choices import NO_PINS, Pins
 from simaccel.compiler.nest import Nest
 from simaccel.compiler.plan import Homes, Plan, Tiling
 from simaccel.compiler.search import Search
@@ -15,7 +15,6 @@ from simaccel.hardware import Hardware, costs
 from simaccel.program.commands import DRAM
 
 Capacity = tuple[int, ...]  # the bytes of each scratchpad that tiles may use
-NO_PINS = Pins()
 
 
 class Mapped(NamedTuple):
@@ -69,9 +68,8 @@ class Mapper:
                 plans.append(make_plan(nest, self.hardware, homes, on_vector=True))
         return plans
 
-    def fits(self, nest: Nest) -> bool:
+    def fits(self, plan: Plan) -> bool:
         """Whether the smallest tiles fit."""
-        plan = make_plan(nest, self.hardware, lambda _: DRAM)
         smallest = [extent if whole else 1 for extent, whole in zip(plan.extents, plan.whole)]
         return _fits(tuple(map(int, self._search(plan, NO_PINS)[0].needs(smallest))), self.capacity)
 

@@ -32,7 +32,6 @@ class Names:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.of_node: dict[Node, str] = {}
-        self._layers: dict[Task, Layer] = {}
         sources: dict[Origin | Node, str] = {}
         counts = Counter[str]()
         for node in every_node(nodes):
@@ -42,9 +41,9 @@ class Names:
                 sources[source] = (node.origin and node.origin.name) or f"{_operator(node)}_{counts[_operator(node)]}"
             self.of_node[node] = sources[source]
 
-    def name_layers(self, tasks: Sequence[Task]) -> None:
+    def layers(self, tasks: Sequence[Task]) -> dict[Task, Layer]:
         """The second layer that one node gives is `name#2`."""
-        counts = Counter[str]()
+        counts, layers = Counter[str](), {}
         for task in tasks:
             if isinstance(task, Checkpoint):
                 continue
@@ -55,7 +54,5 @@ class Names:
             counts[name] += 1
             listed = [node for node in nodes if node.origin or node in working] or nodes
             sources = tuple(dict.fromkeys(self.of_node.get(node, name) for node in listed))
-            self._layers[task] = Layer(name + f"#{counts[name]}" * (counts[name] > 1), _operator(main), sources)
-
-    def layer(self, task: Task) -> Layer:
-        return self._layers[task]
+            layers[task] = Layer(name + f"#{counts[name]}" * (counts[name] > 1), _operator(main), sources)
+        return layers

@@ -69,6 +69,7 @@ class Stage:
     reduce: str | None = None
     carry: Tile | None = None  # a running reduction's total so far
     counts_macs: bool = False
+    accumulates: bool = False  # its output lasts through all rounds of the tiled reduction
     skips_first: bool = False  # it has nothing to do in a reduction's first round
     value: Value | None = None
     step: int = 0  # for a gather or a scatter, as in the command

@@ -6,7 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,29 +28,38 @@ def tile_bytes(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
     return tile.dtype.bytes(elements)
 
 
-def _runs(plan: Plan, stage: Stage, sizes: Sizes) -> tuple[Any, Any, Any, list[Any]]:
-    """A transfer's far side: contiguous runs, their elements, the stride between them, and each level's count."""
-    home = stage.home
-    dims = home.dims
-    if stage.action == "scatter":
-        dims = tuple(Dim(((axis, 1),)) for axis in stage.axes if axis not in home.axes) + dims
-    if stage.output.entire:
-        sizes = plan.extents
-    extents = [dim.extent(sizes) if dim.limit is None else np.minimum(dim.extent(sizes), dim.limit) for dim in dims]
-    if home.is_packed:
-        return 1, math.prod(extents), 0, []
-    indexed = stage.inputs[1].axes if stage.action in ("gather", "scatter") else frozenset()
-    run: Any = 1
+class Runs(NamedTuple):
+    """How a block lies in a tensor, in elements."""
+
+    length: Any  # of what is contiguous
+    stride: Any  # from one run to the next
+    counts: list[Any]  # of runs along each dimension, innermost first
+
+
+def _runs(dims: Sequence[Dim], sizes: Sizes, indexed: frozenset[int] = frozenset(), step: int = 0) -> Runs:
+    """Along the `indexed` axes, rows lie a multiple of `step` apart."""
+    length: Any = 1
     stride: Any = 0
     contiguous: Any = True
     counts = []
-    for dim, extent in zip(dims[::-1], extents[::-1]):
+    for dim in dims[::-1]:
+        extent = dim.extent(sizes) if dim.limit is None else np.minimum(dim.extent(sizes), dim.limit)
         apart = any(axis in indexed for axis, _ in dim.terms)
-        joins = contiguous & (((run == dim.stride) & (not apart)) | (extent == 1))
-        stride = np.where(contiguous & np.logical_not(joins), abs(stage.step if apart else dim.stride), stride)
-        run, contiguous = np.where(joins, run * extent, run), joins
+        joins = contiguous & ((extent == 1) if apart else (length == dim.stride) | (extent == 1))
+        stride = np.where(contiguous ^ joins, abs(step if apart else dim.stride), stride)
+        length, contiguous = np.where(joins, length * extent, length), joins
         counts.append(np.where(joins, 1, extent))
-    return math.prod(counts), run, stride, counts
+    return Runs(length, stride, counts)
+
+
+def _far_runs(plan: Plan, stage: Stage, sizes: Sizes) -> Runs:
+    home = stage.home
+    if home.is_packed:
+        return Runs(_product(sizes, stage.axes), 0, [])
+    if stage.action not in ("gather", "scatter"):
+        return _runs(home.dims, plan.extents if stage.output.entire else sizes)
+    rows = tuple(Dim(((axis, 1),)) for axis in stage.axes if axis not in home.axes)
+    return _runs(rows + home.dims, sizes, stage.inputs[1].axes, stage.step)
 
 
 @functools.lru_cache(16)
@@ -84,7 +93,8 @@ class Prices:
     def _transfer(self, stage: Stage, row: np.ndarray) -> None:
         hardware, home = self.hardware, stage.home
         near = stage.output if stage.is_load else stage.inputs[0] if stage.inputs else None
-        runs, run, stride, counts = _runs(self.plan, stage, self.sizes)
+        run, stride, counts = _far_runs(self.plan, stage, self.sizes)
+        runs = math.prod(counts)
         run_bytes, stride_bytes = home.dtype.bytes(run), home.dtype.bytes(stride)
         descriptors: Any = 1
         if hardware.dma.dimensions is not None:
@@ -128,12 +138,32 @@ class Prices:
             mean = mean * (1 - (1 - occupancy[position] / np.maximum(occupancy[0], 1e-9)) / self.tiles[axis])
         filled = _product(self.filled, stage.axes)
         for tile, size in self._traffic(stage):
-            self._charge_port(row, tile, size * filled)
+            self._charge_port(row, tile, size * filled * self._conflicts(stage, tile))
         # One command has one port of each scratchpad.
         for name, column in self.ports.items():
             mean = np.maximum(mean, row[column] * self.hardware.scratchpads[name].ports)
         row[p.FULL], row[p.MEAN], row[p.DELAY] = np.maximum(occupancy[0], mean), mean, latency[0] - occupancy[0]
         row[p.ISSUE] = costs.issue_cycles(self.hardware)
+
+    def _conflicts(self, stage: Stage, tile: Tile) -> Any:
+        """Banks collide on a part of a larger block, and where a vector command reads across its operand's rows."""
+        if tile.memory is None or self.hardware.scratchpads[tile.memory].banks is None or not tile.dims:
+            return 1.0
+        lane = stage.output.dims[-1].terms[0][0] if stage.output.dims else None
+        across = stage.action == "vector" and not stage.over and lane in tile.axes and tile.dims[-1].terms[0][0] != lane
+        if not (across or tile.is_home or any(len(dim.terms) > 1 for dim in tile.dims)):
+            return 1.0
+        dims, step = [], 1
+        for dim in tile.dims[::-1]:
+            step = dim.stride if tile.is_home else step
+            dims += [Dim(((axis, 1),), abs(factor) * step) for axis, factor in dim.terms[::-1]]  # type: ignore[arg-type]
+            step = step * dim.extent(self.plan.extents if tile.entire else self.sizes)
+        if across:
+            run, pitch = 1, next(dim.stride for dim in dims if dim.terms[0][0] == lane)
+        else:
+            run, pitch, _ = _runs(dims[::-1], self.sizes)
+        size = tile.dtype.bits / 8
+        return costs.conflict_factor(self.hardware, tile.memory, run * size, pitch * size)
 
     def _product_arguments(self, stage: Stage, sizes: Sizes) -> tuple[Any, ...]:
         assert stage.value is not None
@@ -169,7 +199,7 @@ def describe(plan: Plan, hardware: Hardware) -> np.ndarray:
         row[p.ENGINE], row[p.LATE] = engines.get(stage.action, p.STORE), stage.late
         row[p.REACH], row[p.OWN] = (sum(1 << axis for axis in axes) for axes in (stage.reach, stage.axes))
         row[p.GROUP], row[p.PAD] = (tile.group, pads.index(tile.memory or "")) if tile and owns else (-1, 0)
-        row[p.SUMS] = any(plan.summed[axis] for axis in stage.over) and stage.carry is None
+        row[p.SUMS] = stage.accumulates
         row[p.ON_CHIP] = stage.action in TRANSFERS and stage.home.memory != DRAM
         row[p.CAN_STAY] = stage.action == "load" and not stage.output.entire
         row[p.MULTICAST] = stage.action == "load" and hardware.multicast

@@ -140,8 +140,8 @@ class _Stager:
         reduces = not self.summed.isdisjoint(stage.over)
         if reduces or stage.skips_first:
             stage.reach = self.everything
-        ends_sum = stage.skips_first or (reduces and stage.carry is None)
-        self.reach[stage.output] = stage.reach - self.summed if ends_sum else stage.reach
+        stage.accumulates = stage.skips_first or (reduces and stage.carry is None)
+        self.reach[stage.output] = stage.reach - self.summed if stage.accumulates else stage.reach
         self.plan.stages.append(stage)
         return stage.output
 
@@ -218,7 +218,9 @@ class _Stager:
             stage.reduce = value.operation if value.kind is not Kind.MAP else None
             if value.kind is Kind.RUNNING:
                 others = self._dense([axis for axis in value.axes if axis not in value.over])
-                stage.carry = Tile(value.dtype, others, self.pads["output"])
+                stage.carry = Tile(
+                    value.dtype, others, self.pads["output"] if stage.output.is_home else stage.output.memory
+                )
         elif value.kind is Kind.CUSTOM:
             inputs = [self.tiles[argument] for argument in value.arguments]
             axes = tuple(axis for axis in axes if axis not in over) + over

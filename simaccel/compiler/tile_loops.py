@@ -86,8 +86,7 @@ class TileLoops:
         return [axis for axis in self.loops if again >> axis & 1]
 
     def _allocate(self, tile: Tile, stage: Stage, name: str, floors: dict[str, int]) -> None:
-        sums = any(self.plan.summed[axis] for axis in stage.over) and stage.carry is None
-        level, _, slots, _ = self._placement(self.results if sums else stage.reach)
+        level, _, slots, _ = self._placement(self.results if stage.accumulates else stage.reach)
         depth = (
             slots if self._passes(stage) else 1 if tile.group == SINGLE or level < 0 else self.tiling.depths[tile.group]
         )

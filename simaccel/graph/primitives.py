@@ -151,7 +151,8 @@ class Window(View):
         return Spec((*shape, *self.sizes), x.dtype)
 
     def compute(self, x: np.ndarray) -> np.ndarray:
-        windows = np.lib.stride_tricks.sliding_window_view(x, self.spans, self.axes)
+        raw = x.view(f"u{x.itemsize}")  # NumPy cannot make strided views of every narrow type
+        windows = np.lib.stride_tricks.sliding_window_view(raw, self.spans, self.axes).view(x.dtype)
         steps = dict(zip(self.axes, self.strides)) | dict(enumerate(self.dilations, x.ndim))
         return windows[tuple(slice(None, None, steps.get(axis)) for axis in range(windows.ndim))]
 
