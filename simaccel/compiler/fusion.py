@@ -107,6 +107,7 @@ class Fuser:
         assert isinstance(view, p.View)
         if isinstance(view, p.Pad) and not source.size and not use.index.is_padded and not use.index.flat:
             set_number(use.value, view.value)
+            use.nest.nodes.append(node)
             return True
         index = indexing.through(view, use.index, source.shape, node.outputs[0].shape) if source.size else None
         if index is not None:

@@ -87,7 +87,9 @@ def lay_out(nest: Nest) -> None:
     written = nest.address.terms
     results = set(nest.index.axes) | {axis for axis in nest.axes if axis.ordered and not axis.summed}
     step = written.get(nest.index.lookup, 0) if nest.index.lookup else 0
-    nest.axes.sort(key=lambda a: (0, (0, -written.get(a, step))) if a in results else (1, speeds[a]))
+    # Of the summed axes, channels come last, where an array that takes one axis at a time finds most to do.
+    taps = {axis for value in values for span in value.index.spans for axis in span.form.terms}
+    nest.axes.sort(key=lambda a: (0, (0, -written.get(a, step))) if a in results else (1 + (a not in taps), speeds[a]))
     _merge_axes(nest, values)
 
 

@@ -118,7 +118,7 @@ class Prices:
         row[p.MEAN] = (hardware.dma.setup + (queue - hardware.dma.setup) * filled) * descriptors
         row[p.DELAY], row[p.FAR] = latency, far * filled
         row[p.CHANNELS] = hardware.dma.cycles(runs, run_bytes) * filled
-        row[p.ISSUE] = costs.issue_cycles(hardware) * descriptors
+        row[p.ISSUE] = costs.issue_cycles(hardware, len(stage.home.dims)) * descriptors
         if not stage.output.entire:
             halos = [axis for dim in home.dims if len(dim.terms) > 1 for axis, _ in dim.terms]
             row[p.OVERLAPS] = _product(self.tiles, halos) > 1
@@ -143,7 +143,7 @@ class Prices:
         for name, column in self.ports.items():
             mean = np.maximum(mean, row[column] * self.hardware.scratchpads[name].ports)
         row[p.FULL], row[p.MEAN], row[p.DELAY] = np.maximum(occupancy[0], mean), mean, latency[0] - occupancy[0]
-        row[p.ISSUE] = costs.issue_cycles(self.hardware)
+        row[p.ISSUE] = costs.issue_cycles(self.hardware, len(stage.axes))
 
     def _conflicts(self, stage: Stage, tile: Tile) -> Any:
         """Banks collide on a part of a larger block, and where a vector command reads across its operand's rows."""
@@ -172,7 +172,9 @@ class Prices:
 
     def _unit_cost(self, stage: Stage, sizes: Sizes) -> tuple[Any, Any]:
         if stage.action == "matmul":
-            return costs.matrix_cost(*self._product_arguments(stage, sizes))
+            _, rows, _, summed = self.plan.classes(stage)
+            last = _product(sizes, rows[-1:]), _product(sizes, summed[-1:])
+            return costs.matrix_cost(*self._product_arguments(stage, sizes), last=last)
         elements, row = _product(sizes, stage.axes), _product(sizes, stage.over)
         if stage.action == "vector":
             return costs.vector_cost(self.hardware, stage.operations, elements, stage.reduce, elements / row)

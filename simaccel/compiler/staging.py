@@ -137,7 +137,7 @@ class _Stager:
 
     def _add(self, stage: Stage) -> Tile:
         stage.reach |= frozenset(stage.axes).union(*(self.reach[tile] for tile in stage.inputs))
-        reduces = not self.summed.isdisjoint(stage.over)
+        reduces = bool(self.summed) and self.summed.issubset(stage.over)
         if reduces or stage.skips_first:
             stage.reach = self.everything
         stage.accumulates = stage.skips_first or (reduces and stage.carry is None)
@@ -280,15 +280,22 @@ class _Stager:
         group = RESULT if is_root or is_sum else self.side.get(value, OTHERS)
         reach = axes.union(*(self.reach[tile] for tile in inputs))
         for source, tile in self.tiles.items() if value.kind is Kind.MAP else ():
-            free = tile in inputs and source.kind in (Kind.MAP, Kind.CONTRACT) and source not in self.role
-            free = free and self.readers[source][0] is value and source is not self.nest.indices
-            if not free or (tile.dtype, tile.dims, self.reach[tile]) != (value.dtype, dims, reach):
+            alike = tile in inputs and (tile.dtype, tile.dims, self.reach[tile]) == (value.dtype, dims, reach)
+            if not alike or not self._is_spent(source, value):
                 continue
             pad = self.pads[role] if role else tile.memory
             if pad == tile.memory or not any(s.output is tile and s.action == "matmul" for s in self.plan.stages):
                 tile.memory, tile.group = pad, max(group, tile.group)
                 return tile
         return Tile(value.dtype, dims, self.pads[role or "input"], group)
+
+    def _is_spent(self, source: Value, reader: Value) -> bool:
+        """Whether a computed tile may be overwritten by `reader`: any other reader has run, in the same loop."""
+        if source.kind not in (Kind.MAP, Kind.CONTRACT) or source in self.role or source is self.nest.indices:
+            return False
+        tile, others = self.tiles[source], set(self.readers[source]) - {reader}
+        beside = all(stage.reach == self.reach[tile] for stage in self.plan.stages if tile in stage.inputs)
+        return not others or (beside and others <= self.tiles.keys() and self.summed <= self.reach[tile])
 
     def _store(self) -> None:
         nest, target = self.nest, self.target

@@ -162,7 +162,7 @@ class TileLoops:
             shape[0] = _gated(shape[0], gate)
         inputs = [self._access(tile, self._operand_axes(stage, tile, axes)) for tile in stage.inputs]
         common: dict[str, Any] = {"shape": tuple(shape), "target": self._access(stage.carry or stage.output, axes)}
-        accumulate = self.sum_round if any(self.plan.summed[axis] for axis in stage.over) else 0
+        accumulate = self.sum_round if stage.carry or (stage.accumulates and not stage.skips_first) else 0
         value = stage.value
         if stage.action in TRANSFERS:
             return self._transfer(stage, inputs, common)
