@@ -1,6 +1,6 @@
 """Times each operator family on a large tensor beside onnxruntime: `python -m benchmarks.operators [NAME...]`.
 
-Host times are CPU seconds on one thread, the better of two runs. `Values` is the functional model, and `traffic` is
+Host times are on one thread, the best of three runs. `Values` is the functional model, and `traffic` is
 the simulated DRAM bytes over the size of the inputs and outputs.
 """
 
@@ -47,7 +47,9 @@ def node(
         list(map(helper.make_empty_tensor_value_info, results)),
         [numpy_helper.from_array(np.asarray(value), name) for name, value in zip(names, constants) if name],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11), given
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 23 if op_type == "Attention" else 21)], ir_version=11
+    ), given
 
 
 def cases() -> dict[str, tuple[ModelProto, dict]]:
@@ -111,10 +113,10 @@ def cases() -> dict[str, tuple[ModelProto, dict]]:
 
 def timed(call: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     seconds = []
-    for _ in range(2):
-        start = time.process_time()
+    for _ in range(3):
+        start = time.perf_counter()
         result = call(*arguments)
-        seconds.append(time.process_time() - start)
+        seconds.append(time.perf_counter() - start)
     return result, min(seconds)
 
 

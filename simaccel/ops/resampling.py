@@ -11,17 +11,20 @@ import numpy as np
 
 from simaccel.dtypes import DType
 from simaccel.graph import Tensor, as_tensor, constant, evaluate, operator
-from simaccel.graph.primitives import expect
+from simaccel.graph.primitives import Window, expect
+from simaccel.graph.tensor import apply
 from simaccel.limits import MAX_RESIZED_EXTENT
 from simaccel.ops.assembling import pad
 from simaccel.ops.indexing import gather
-from simaccel.ops.math import cast, ceil, clip, floor, rint, where
+from simaccel.ops.math import cast, ceil, clip, floor, rint, where, widen
 from simaccel.ops.reductions import reduce_sum
 from simaccel.ops.shapes import along, arange, expand_dims, resized, slice_axis
 
 __all__ = ["resize"]
 
 _REACH = {"linear": 1, "cubic": 2}  # of each kernel, in pixels either way
+_SHORT_ROW = 16  # elements: the DMA gathers shorter rows so slowly that a wide band of products is quicker
+_WIDEST_BAND = 64
 _ROUNDINGS = {
     "round_prefer_floor": lambda position: ceil(position - 0.5),
     "round_prefer_ceil": lambda position: floor(position + 0.5),
@@ -108,34 +111,34 @@ def resize(
             masks.append(along((position >= 0) & (position <= extent - 1), axis, x.ndim))
         if mode == "nearest":
             chosen = clip(_ROUNDINGS[rounding](position), 0, extent - 1).astype(DType.INT32)
-            result = gather(result, chosen, axis) if region else _picked(result, evaluate([chosen])[0], axis)
+            result = gather(result, chosen, axis) if region else _picked(result, axis, evaluate([chosen])[0])
             continue
         pixels, weights = taps_around(position, mode, cubic, min(scale, 1) if antialias else 1)
         if exclude_outside:
             weights = where((pixels >= 0) & (pixels < extent), weights, 0)
         if exclude_outside or antialias:
             weights = weights / reduce_sum(weights, -1, keepdims=True)
-        pixels, weights = pixels.astype(DType.INT32), weights.astype(working)
-        if region:
-            result = _gathered(result, clip(pixels, 0, extent - 1), weights, axis)
-        else:
-            result = _mixed(result, axis, *evaluate([pixels, weights]))
+        taps: list[Any] = [clip(pixels, 0, extent - 1).astype(DType.INT32), weights.astype(working)]
+        taps = taps if region else evaluate(taps)
+        band = None if region else _band(result, axis, *taps)
+        result = _gathered(result, axis, *taps) if band is None else band
     if result.dtype is not x.dtype:
         result = result.astype(x.dtype) if x.dtype.is_float else cast(rint(result), x.dtype, saturate=True)
     return functools.reduce(lambda kept, inside: where(inside, kept, constant(outside, x.dtype)), masks, result)
 
 
-def _picked(x: Tensor, pixels: np.ndarray, axis: int) -> Tensor:
+def _picked(x: Tensor, axis: int, pixels: np.ndarray) -> Tensor:
     """Slices of `x`: as a view if they are evenly spaced, each repeated alike."""
     distinct, repeats = np.unique(pixels, return_counts=True)
     steps = set(np.diff(distinct).tolist()) or {1}
     if len(steps) > 1 or np.ptp(repeats):
-        return gather(x, pixels, axis)
+        band = _band(x, axis, pixels[:, None], np.ones((len(pixels), 1), bool))
+        return gather(x, pixels, axis) if band is None else band.astype(x.dtype)
     kept = expand_dims(slice_axis(x, axis, distinct[0], distinct[-1] + 1, steps.pop()), axis + 1)
     return kept.broadcast_to(resized(x.shape, axis, len(distinct), repeats[0])).reshape(resized(x.shape, axis, -1))
 
 
-def _gathered(x: Tensor, pixels: Any, weights: Any, axis: int) -> Tensor:
+def _gathered(x: Tensor, axis: int, pixels: Any, weights: Any) -> Tensor:
     terms = [
         gather(x, pixels[:, tap], axis) * along(as_tensor(weights[:, tap]), axis, x.ndim)
         for tap in range(pixels.shape[1])
@@ -143,27 +146,31 @@ def _gathered(x: Tensor, pixels: Any, weights: Any, axis: int) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
-def _mixed(x: Tensor, axis: int, pixels: np.ndarray, weights: np.ndarray) -> Tensor:
-    """Weighted sums of slices. Whole ratios repeat a few phases of weights over strided views, and need no gather."""
-    extent, size = x.shape[axis], len(pixels)
-    periods = math.gcd(extent, size)
-    phases, stride = size // periods, extent // periods
-    offsets = pixels.reshape(periods, phases, -1) - stride * np.arange(periods)[:, None, None]
-    low = int(offsets.min())
-    span = int(offsets.max()) + 1 - low
-    if span <= 2 * pixels.shape[1]:
-        table = np.zeros((periods, phases, span), weights.dtype)
-        np.put_along_axis(table, offsets - low, weights.reshape(offsets.shape), -1)
-        used = np.flatnonzero(table.any((0, 1))).tolist()
-        first, last = low + used[0], low + used[-1] + (periods - 1) * stride
-        margins = [0] * (2 * x.ndim)
-        margins[2 * axis : 2 * axis + 2] = before, _ = max(-first, 0), max(last + 1 - extent, 0)
-        padded = expand_dims(pad(x, margins, mode="edge"), axis + 1)
-        table = table[:1] if (table == table[0]).all() else table
-        terms = [
-            slice_axis(slice_axis(padded, axis, before + low + tap, None, stride), axis, 0, periods)
-            * constant(table[..., tap].reshape(table.shape[:2] + (1,) * (x.ndim - axis - 1)))
-            for tap in used
-        ]
-        return sum(terms[1:], terms[0]).reshape(resized(x.shape, axis, size))
-    return _gathered(x, np.clip(pixels, 0, extent - 1), weights, axis)
+def _band(x: Tensor, axis: int, pixels: np.ndarray, weights: np.ndarray) -> Tensor | None:
+    """Weighted sums of slices, from a window that slides one step for every few results. None if a gather is cheaper.
+
+    The steps need only be near the true ratio: the window is wide enough for the drift, and weights say what counts.
+    """
+    (size, taps), extent = pixels.shape, x.shape[axis]
+    result, tap = np.nonzero(weights)
+    source = pixels[result, tap]
+
+    def reach(phases: int) -> tuple[int, int, int, int]:
+        stride = max(round(phases * extent / size), 1)
+        offsets = source - result // phases * stride
+        return int(np.ptp(offsets)) + 1, phases, stride, int(offsets.min())
+
+    span, phases, stride, low = min(map(reach, range(1, min(size, _WIDEST_BAND) + 1)))
+    if span > (2 * taps if math.prod(x.shape[axis + 1 :]) >= _SHORT_ROW else max(_WIDEST_BAND, 2 * taps)):
+        return None
+    periods = -(-size // phases)
+    table = np.zeros((periods * phases, span), weights.dtype)
+    np.add.at(table, (result, source - result // phases * stride - low), weights[result, tap])
+    table = table.reshape(periods, phases, *(1,) * (x.ndim - axis - 1), span)
+    margins, end = [0] * (2 * x.ndim), low + (periods - 1) * stride + span
+    margins[2 * axis : 2 * axis + 2] = max(-low, 0), max(end - extent, 0)
+    covered = pad(slice_axis(x, axis, max(low, 0), end), margins)
+    windows = widen(expand_dims(apply(Window((axis,), (span,), (stride,), (1,)), covered), axis + 1))
+    terms = windows if table.dtype == bool else windows * constant(table)
+    sums = reduce_sum(where(table != 0, terms, 0), -1)  # an infinite pixel must not spread through weights of zero
+    return slice_axis(sums.reshape(resized(x.shape, axis, periods * phases)), axis, 0, size)

@@ -9,11 +9,12 @@ from typing import Any
 from simaccel.dtypes import DType
 from simaccel.graph import Tensor, as_tensor, constant, loop, operator
 from simaccel.graph.primitives import expect
+from simaccel.ops.assembling import pad
 from simaccel.ops.indexing import as_indices, gather, scatter
 from simaccel.ops.linear import einsum
 from simaccel.ops.math import ceil, clip, float_operator, maximum, minimum, rint, where, widen
 from simaccel.ops.normalization import per_channel
-from simaccel.ops.pooling import Padding, Sizes, slide, sweeps
+from simaccel.ops.pooling import Padding, Sizes, Sweep, sweeps
 from simaccel.ops.reductions import reduce_max, reduce_sum
 from simaccel.ops.requirements import require, sample_with
 from simaccel.ops.resampling import Taps, taps_around
@@ -168,17 +169,32 @@ def col2im(
 ) -> Tensor:
     """Sums the sliding blocks in `x` (batch, channels * block, blocks) into images of `space`."""
     x, moves = as_tensor(x), sweeps(space, block, stride, padding, dilation)
-    padded = [sweep.before + sweep.extent + sweep.after for sweep in moves]
-    pixels = arange(math.prod(padded), dtype=DType.INT32).reshape(padded)
-    windows = slide(pixels, [sweep._replace(before=0, after=0) for sweep in moves], first_axis=0)
-    targets = windows.transpose(*range(len(space), windows.ndim), *range(len(space)))
-    taps = math.prod(sweep.size for sweep in moves)
-    fits = x.ndim == 3 and x.shape[1] % taps == 0 and x.shape[2] * taps == targets.size
-    expect(fits, f"{x} does not hold the {targets.size // taps} blocks of {taps} pixels in {list(space)}")
-    planes = (x.shape[0], x.shape[1] // taps)
-    blank = constant(0, x.dtype.accumulator).broadcast_to((*planes, pixels.size))
-    images = scatter(blank, targets, widen(x).reshape(*planes, *targets.shape), -1, "add").reshape(*planes, *padded)
-    return images[(..., *(slice(sweep.before, sweep.before + sweep.extent) for sweep in moves))].astype(x.dtype)
+    sizes, counts = [sweep.size for sweep in moves], [len(sweep.taps()) for sweep in moves]
+    fits = x.ndim == 3 and x.shape[1] % math.prod(sizes) == 0 and x.shape[2] == math.prod(counts) > 0
+    expect(fits, f"{x} does not hold the {counts} blocks of {sizes} pixels in {list(space)}")
+    images = x.reshape(x.shape[0], x.shape[1] // math.prod(sizes), *sizes, *counts)
+    for done, sweep in enumerate(moves):
+        images = _overlap_add(moveaxis(moveaxis(images, 2 + len(moves) - done, -1), 2, -1), sweep)
+    return images.astype(x.dtype)
+
+
+def _overlap_add(blocks: Tensor, sweep: Sweep) -> Tensor:
+    """Sums (..., blocks, taps) into one axis. Cut into pieces a stride long, the blocks are a few shifted copies."""
+    outer = blocks.shape[:-2]
+
+    def padded(x: Tensor, *sizes: int) -> Tensor:
+        return pad(x, [0] * (2 * x.ndim - len(sizes)) + list(sizes))
+
+    spread = padded(blocks[..., None], 0, sweep.dilation - 1).reshape(*blocks.shape[:-1], sweep.size * sweep.dilation)
+    starts = range(0, (sweep.size - 1) * sweep.dilation + 1, sweep.stride)
+    pieces = [spread[..., start : start + sweep.stride] for start in starts]
+    terms = [
+        widen(padded(piece, shift, len(pieces) - 1 - shift, 0, sweep.stride - piece.shape[-1]))
+        for shift, piece in enumerate(pieces)
+    ]
+    whole = sum(terms[1:], terms[0]).reshape(*outer, math.prod(terms[0].shape[-2:]))
+    end = sweep.before + sweep.extent
+    return padded(whole, 0, max(end - whole.shape[-1], 0))[..., sweep.before : end]
 
 
 @operator

@@ -36,7 +36,7 @@ def test_coordinates():
 
 @pytest.mark.parametrize(("operator", "indices"), [(ops.gather, [6]), (ops.gather, [-7]), (ops.gather_nd, [[0, 20]])])
 def test_an_index_outside_is_refused(operator, indices):
-    with pytest.raises(sa.SimaccelError, match="outside"):
+    with pytest.raises(sa.SimaccelError, match=r"outside|out of range"):
         run(operator, X, int32(indices))
 
 
@@ -54,7 +54,10 @@ def test_one_hot_and_reverse_sequence():
     assert_same(got, int32([[2, 1, 3], [6, 5, 4]]))
 
 
-@pytest.mark.parametrize(("count", "k"), [(5, 0), (700, 1), (40, 3), (40, 40), (300, 129)])
+@pytest.mark.parametrize(
+    ("count", "k"),
+    [(5, 0), (700, 1), (40, 3), (40, 40), (1001, 5), pytest.param(8300, 257, marks=pytest.mark.slow), (260, 257)],
+)
 @pytest.mark.parametrize("largest", [True, False])
 def test_top_k_is_a_stable_sort(count, k, largest):
     x = (normal(count, 2) * 4).round()

@@ -48,6 +48,15 @@ def test_old_resize(op_type, opset, mode):
     assert_node_agrees(op_type, IMAGE, np.float32([1, 1, 2, 1.7]), mode=mode, opset=opset)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_an_infinite_pixel_reaches_only_its_neighbours(mode):
+    x = np.zeros(40, np.float32)
+    x[20] = np.inf
+    got = simulate(lambda x: sa.ops.resize(x, [71], mode), x).outputs["y0"]
+    distance = abs((np.arange(71) + 0.5) * 40 / 71 - 0.5 - 20)
+    assert got.tolist() == np.where(distance < (1 if mode == "linear" else 0.5), np.inf, 0).tolist()
+
+
 def test_nearest_upsampling_moves_each_element_once():
     x = normal(1, 4, 20, 20)
     result = simulate(lambda x: sa.ops.resize(x, (1, 4, 40, 40)), x)
@@ -68,6 +77,12 @@ def test_roi_align(opset, samples):
     boxes = np.float32([[0, 0, 15, 11], [3, 2, 4, 2.5], [-5, 4, 21, 17]])
     attributes = {"output_height": 2, "output_width": 3, "sampling_ratio": samples, "spatial_scale": 0.5}
     assert_node_agrees("RoiAlign", normal(2, 3, 6, 8), boxes, [1, 0, 1], opset=opset, **attributes)
+
+
+@pytest.mark.parametrize(("strides", "blocks"), [([1, 1], 8 * 8), ([2, 5], 4 * 2), ([3, 2], 3 * 4)])
+def test_col2im(strides, blocks):
+    attributes = {"strides": strides, "pads": [1, 0, 2, 1], "dilations": [1, 2]}
+    assert_node_agrees("Col2Im", normal(2, 12, blocks), [7, 9], [3, 2], **attributes)
 
 
 def test_deform_conv():
