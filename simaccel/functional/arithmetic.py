@@ -18,6 +18,7 @@ from simaccel.functional.native import helper
 from simaccel.functional.numbers import held
 
 _f = np.float32
+_fused = functools.partial(helper, fastmath={"contract"})
 _LN2_HIGH = _f(355 / 512)  # few bits, so that its multiples are exact
 _LN2_LOW = _f(math.log(2) - 355 / 512)
 
@@ -29,13 +30,14 @@ def _polynomial(function: Callable[[float], float], low: float, high: float, deg
 
 
 _EXP = _polynomial(lambda r: (math.expm1(r) - r) / r**2, -0.35, 0.35, 5)
+_EXPM1 = _polynomial(lambda r: (math.expm1(r) - r) / r**2, -1, 1, 7)
 _TANH = _polynomial(lambda s: (math.tanh(s**0.5) / s**0.5 - 1) / s, 0, 0.6**2, 4)
 _ERF = _polynomial(lambda s: math.erf(s**0.5) / s**0.5 - 1, 0, 1, 6)
 _LOG_ERFC = _polynomial(lambda u: math.log(math.erfc(u + 1)), 0, 3, 8)
 _ATANH = _polynomial(lambda s: (math.atanh(s**0.5) / s**0.5 - 1) / s, 0, 0.03, 2)
 
 
-@helper
+@_fused
 def _horner(x: Any, coefficients: tuple[np.float32, ...]) -> Any:
     total = coefficients[0]
     for coefficient in coefficients[1:]:
@@ -43,7 +45,7 @@ def _horner(x: Any, coefficients: tuple[np.float32, ...]) -> Any:
     return total
 
 
-@helper
+@_fused
 def _exp(x: Any) -> Any:
     vanishes = x < _f(-104)
     bounded = _f(0) if vanishes else (x if x < _f(89) else _f(89))
@@ -56,21 +58,21 @@ def _exp(x: Any) -> Any:
     return _f(0) if vanishes else (value if x == x else x)
 
 
-@helper
+@_fused
 def _tanh(x: Any) -> Any:
     far = _f(1) - _f(2) / (_exp(_f(2) * abs(x)) + _f(1))
     near = _horner(x * x, _TANH) * (x * x) * x + x
     return np.copysign(near if abs(x) < _f(0.6) else far, x)
 
 
-@helper
+@_fused
 def _erf(x: Any) -> Any:
     far = _f(1) - _exp(_horner(_f(3) if abs(x) > _f(4) else abs(x) - _f(1), _LOG_ERFC))
     near = _horner(x * x, _ERF) * x + x
     return near if abs(x) < _f(1) else np.copysign(far, x)
 
 
-@helper
+@_fused
 def _log(x: Any) -> Any:
     tiny = x < _f(2.0**-126)
     bits = _f(x * _f(2.0**24) if tiny else x).view(np.int32)
@@ -84,6 +86,20 @@ def _log(x: Any) -> Any:
     return value if _f(0) < x < _f(np.inf) else special
 
 
+@_fused
+def _expm1(x: Any) -> Any:
+    near = _horner(x, _EXPM1) * (x * x) + x
+    return np.copysign(near if abs(x) < _f(1) else _exp(x) - _f(1), x)
+
+
+@_fused
+def _log1p(x: Any) -> Any:
+    rounded = x + _f(1)
+    lost = (x - (rounded - _f(1))) / rounded if _f(0) < rounded < _f(np.inf) else _f(0)
+    return _log(rounded) + lost if x else x
+
+
+@helper
 def _float_modulo(a: Any, b: Any) -> Any:
     rest = np.fmod(a, b)
     return np.copysign(rest, b) if rest == 0 else (rest + b if (rest < 0) != (b < 0) else rest)
@@ -137,7 +153,7 @@ def operation(name: str, dtype: DType) -> Any:
     elif dtype.is_integer:
         own |= _integer_operations(dtype)
     else:
-        own |= {"div": lambda a, b: a / b, "pow": lambda a, b: a**b, "mod": lambda a, b: _modulo(a, b)}
+        own |= {"div": lambda a, b: a / b, "pow": lambda a, b: a**b, "mod": lambda a, b: _float_modulo(a, b)}
         own["erf"] = lambda x: math.erf(x)
     if dtype is DType.FLOAT32 and name in _VECTORISED:
         function = _VECTORISED[name]
@@ -152,5 +168,4 @@ def operation(name: str, dtype: DType) -> Any:
     return helper(by_arity[OPERATIONS[name].arity - 1], "padded", name, dtype)
 
 
-_modulo = helper(_float_modulo)
-_VECTORISED = {"exp": _exp, "tanh": _tanh, "erf": _erf, "log": _log}
+_VECTORISED = {"exp": _exp, "tanh": _tanh, "erf": _erf, "log": _log, "expm1": _expm1, "log1p": _log1p}

@@ -14,21 +14,22 @@ from numba.extending import is_jitted
 from simaccel.compiling import announce
 from simaccel.dtypes import DType
 from simaccel.errors import ConfigError
-from simaccel.functional.native import address_of, at, helper
+from simaccel.functional.native import address_of, at
 from simaccel.functional.numbers import working
 
 
+@functools.cache
 def _rows_of(dtypes: tuple[DType, ...]) -> Any:
     """A function that gives one row of each source, as a tuple of arrays."""
     if not dtypes:
-        return helper(lambda sources, first, cols: ())
+        return numba.njit(lambda sources, first, cols: ())
     earlier, number, element, size = _rows_of(dtypes[:-1]), len(dtypes) - 1, dtypes[-1].numpy, dtypes[-1].bytes(1)
 
     def rows(sources: Any, first: int, cols: int) -> Any:
         row = numba.carray(at(sources[number] + first * size, element), cols)
         return earlier(sources, first, cols) + (row,)  # noqa: RUF005
 
-    return helper(rows, *dtypes)
+    return numba.njit(rows)
 
 
 @functools.cache

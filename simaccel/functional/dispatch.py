@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -54,21 +55,24 @@ class Dispatcher:
     def __exit__(self, *exception: object) -> None:
         self.pool.shutdown()
 
-    def run(self, chunk: Chunk) -> np.ndarray:
-        """Returns the indices of the chunk's gathers and scatters."""
-        lengths = chunk.shape.prod(axis=1, dtype=np.float64) * self.element[chunk.command]
+    def cut(self, chunk: Chunk) -> Tasks:
+        """The tasks of a chunk. They keep a copy of it, so that the walker may go on."""
+        chunk = Chunk(chunk.first, *(column.copy() for column in chunk[1:]))
+        lengths = functools.reduce(np.multiply, chunk.shape.T, self.element[chunk.command])
         pieces = np.minimum(np.ceil(lengths / (2 * _PIECE)), self.most_pieces[chunk.command]).astype(np.int64)
-        indices, records = self._index_room(chunk)
-        runs, ends, elapsed = np.repeat(np.arange(len(pieces)), pieces), pieces.cumsum(), lengths.cumsum()
+        runs = np.repeat(np.arange(len(pieces)), pieces)
         progress = np.zeros((len(runs), SPANS + 2 * self.tables.width * (len(self.threads) > 1)), np.int64)
-        tasks = Tasks(runs, ends - pieces, pieces, lengths.astype(np.int64), records, progress)
-        run, before = 0, 0.0
-        while run < len(pieces):
-            last = min(int(elapsed.searchsorted(before + _BATCH)), len(pieces) - 1)
-            first, end = tasks.first[run], ends[last]
-            self._batch(chunk, tasks, first, end, elapsed[last] - before > max(_SHARED_BATCH, (end - first) * _PIECE))
+        return Tasks(chunk, runs, pieces.cumsum() - pieces, pieces, lengths, *self._index_room(chunk), progress)
+
+    def run(self, tasks: Tasks, meanwhile: Callable[[], object] | None) -> None:
+        """This thread calls `meanwhile`, perhaps more than once, whenever it has set others to work."""
+        run, before, elapsed = 0, 0.0, tasks.work.cumsum()
+        while run < len(elapsed):
+            last = min(int(elapsed.searchsorted(before + _BATCH)), len(elapsed) - 1)
+            first, end = tasks.first[run], tasks.first[last] + tasks.pieces[last]
+            worth_sharing = elapsed[last] - before > max(_SHARED_BATCH, (end - first) * _PIECE / 4)
+            self._batch(tasks, first, end, worth_sharing, meanwhile)
             run, before = last + 1, elapsed[last]
-        return indices
 
     def _index_room(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """An array for the indices, and the address in it of each run's."""
@@ -80,12 +84,16 @@ class Dispatcher:
         room = np.empty(counts.sum(), np.int64)
         return room, room.ctypes.data + 8 * (counts.cumsum() - counts)
 
-    def _batch(self, chunk: Chunk, tasks: Tasks, first: int, end: int, worth_sharing: bool) -> None:
+    def _batch(
+        self, tasks: Tasks, first: int, end: int, worth_sharing: bool, meanwhile: Callable[[], object] | None
+    ) -> None:
         """A thread that the host suspends holds up the others. After such a stall, one goes on alone for a while."""
         leader, *helpers = self.threads if worth_sharing and self.alone <= 0 else self.threads[:1]
         self.team[()] = first, first, end, 1 + len(helpers), 0
-        futures = [self.pool.submit(self._work, helper, chunk, tasks) for helper in helpers]
-        faults = [self._work(leader, chunk, tasks), *(future.result() for future in futures if not future.cancel())]
+        futures = [self.pool.submit(self._work, helper, tasks) for helper in helpers]
+        if helpers and meanwhile:
+            meanwhile()
+        faults = [self._work(leader, tasks), *(future.result() for future in futures if not future.cancel())]
         if fault := min(filter(None, faults), key=lambda fault: fault[0], default=None):
             raise fault[1]
         self.alone -= 1
@@ -93,10 +101,10 @@ class Dispatcher:
             self.alone = self.back_off if self.team["crowded"] else 0
             self.back_off = min(2 * self.back_off + 1, 32) if self.team["crowded"] else self.back_off // 2
 
-    def _work(self, thread: _Thread, chunk: Chunk, tasks: Tasks) -> tuple[int, BaseException] | None:
+    def _work(self, thread: _Thread, tasks: Tasks) -> tuple[int, BaseException] | None:
         """Returns the task that failed, if one did, and why."""
         job, team = thread.job, self.team
-        shared = self.tables.columns, self.addresses, self.bases, chunk, tasks, team.ctypes.data
+        shared = self.tables.columns, self.addresses, self.bases, tasks, team.ctypes.data
         job["task"] = -1
         try:
             while True:
@@ -113,7 +121,9 @@ class Dispatcher:
             if task < 0:
                 return task, error
             tasks.progress[task, STATE] = DONE
-            return task, _explain(error, self.tables.commands[chunk.command[tasks.run[task]]], int(job["culprit"]))
+            return task, _explain(
+                error, self.tables.commands[tasks.chunk.command[tasks.run[task]]], int(job["culprit"])
+            )
 
 
 def _explain(error: BaseException, command: Command, culprit: int) -> BaseException:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -52,15 +53,21 @@ def execute(
     scalars, indices = [], []
     runs = _most_runs(program.body) if progress else 0
     with Dispatcher(tables, plans, memories.bases(tables.memories)) as dispatcher:
-        for chunk in walker:
-            indices.append(dispatcher.run(chunk))
-            if walker.at_read:
+        stretches = map(dispatcher.cut, walker)
+        tasks = next(stretches, None)
+        while tasks is not None:
+            chunk, at_read, label = tasks.chunk, walker.at_read, walker.label
+            following = functools.cache(functools.partial(next, stretches, None))
+            dispatcher.run(tasks, None if at_read else following)
+            indices.append(tasks.indices)
+            if at_read:
                 scalars.append(_read(tables, memories, chunk))
                 walker.supply(scalars[-1])
-            if on_label and walker.label:
+            if on_label and label:
                 paused = time.perf_counter()
-                on_label(walker.label, memories.read_label(walker.label))
+                on_label(label, memories.read_label(label))
                 start += time.perf_counter() - paused
+            tasks = following()
             if progress:
                 progress(min((chunk.first + len(chunk.command)) / max(runs, 1), 1.0))
     outputs = {name: memories.read(buffer).reshape(buffer.shape).copy() for name, buffer in program.outputs.items()}

@@ -10,7 +10,7 @@ import numpy as np
 
 from simaccel.dtypes import DType
 from simaccel.functional.job import EXTENT, JOB, Plan, advance, arrange, claim
-from simaccel.functional.native import at, call, fields, fixed_routine, helper, stack, table
+from simaccel.functional.native import at, call, fields, fixed_routine, helper, keep_loops_rolled, stack, table
 from simaccel.functional.panels import PANEL_BYTES, TALLEST, VECTOR_BYTES, panel
 from simaccel.functional.staging import ROUTE, ROUTE_SIZE, lay_out, route
 
@@ -79,6 +79,7 @@ def _offsets(nest_address: int, axes: int, column: int, chosen: int, target: int
 
 
 def _matmul(job_address: int) -> None:
+    keep_loops_rolled()
     job = at(job_address, JOB)
     plan, axes = at(job.plan, _MATMUL), job.rows
     nest, addresses, size = table(job.nest, axes, COLUMNS), at(job.addresses, np.int64), plan.size

@@ -9,15 +9,19 @@ import functools
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from simaccel.dtypes import DType
 from simaccel.functional.arithmetic import operation
 from simaccel.functional.job import EXTENT, advance, arrange
-from simaccel.functional.native import at, call, helper, move_bytes, routine, stack, table
+from simaccel.functional.native import at, call, helper, keep_loops_rolled, move_bytes, routine, stack, table
 from simaccel.functional.numbers import decoder, encoder, held, working
 
 SOURCE, TARGET, COPY_COLUMNS = 1, 2, 3
-_STRIP = 32  # columns of a transpose done at once, so that their cache lines stay
+_SIDE = 8
+_STRIP = 32  # strided columns done at once, so that their cache lines stay
 
 
 @functools.cache
@@ -48,39 +52,75 @@ def _accessors(bits: int) -> tuple[Any, Any]:
     )
 
 
+@intrinsic(prefer_literal=True)
+def _transpose_square(typing: Any, bits: Any, target: Any, target_pitch: Any, source: Any, source_pitch: Any) -> Any:
+    """Transposes _SIDE by _SIDE elements in vector registers. Addresses and pitches are in bits."""
+    if not isinstance(bits, types.IntegerLiteral):
+        return None
+    vector, half = ir.VectorType(ir.IntType(bits.literal_value), _SIDE), _SIDE // 2
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def lines(start: Any, pitch: Any) -> list[Any]:
+            addresses = (builder.add(start, builder.mul(pitch, pitch.type(line))) for line in range(_SIDE))
+            return [
+                builder.inttoptr(builder.lshr(address, pitch.type(3)), vector.as_pointer()) for address in addresses
+            ]
+
+        zips = [[first + i // 2 + i % 2 * _SIDE for i in range(_SIDE)] for first in (0, half)]
+        masks = [ir.Constant(ir.VectorType(ir.IntType(32), _SIDE), order) for order in zips]
+        rows = [builder.load(line, align=1) for line in lines(*values[3:])]
+        for _ in range(half.bit_length()):
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in masks]
+        for row, line in zip(rows, lines(*values[1:3])):
+            builder.store(row, line, align=1)
+
+    return types.none(bits, *[types.int64] * 4), emit
+
+
 @functools.cache
 def mover(source_bits: int, bits: int) -> int:
     """The widths differ to pack or unpack a type of under 8 bits."""
     load, store = _accessors(source_bits)[0], _accessors(bits)[1]
-    element, per_byte = np.dtype(f"u{-(-bits // 8)}").type, max(8 // source_bits, 1)
-    unpacks, mask = source_bits in (2, 4) and bits == 8, 2 ** min(source_bits, 8) - 1
+    element, narrowest = np.dtype(f"u{-(-bits // 8)}").type, min(source_bits, bits)
+    per_byte, mask, whole = max(8 // narrowest, 1), 2 ** min(narrowest, 8) - 1, narrowest >= 8
+    same, packs, unpacks = source_bits == bits, bits in (2, 4), source_bits in (2, 4)
 
     def move(rows: int, cols: int, to: int, to_row: int, to_col: int, start: int, from_row: int, from_col: int) -> None:
-        adjacent = to_col == bits and from_col == source_bits
-        if adjacent and (to | to_row | start | from_row | cols * source_bits) & 7 == 0:
-            if source_bits == bits:
-                for row in range(rows):
-                    move_bytes((to + row * to_row) >> 3, (start + row * from_row) >> 3, cols * bits >> 3)
-                return
-            if unpacks:
-                for row in range(rows):
-                    out, packed = at((to + row * to_row) >> 3, np.uint8), at((start + row * from_row) >> 3, np.uint8)
-                    for i in range(cols // per_byte):
-                        byte = packed[i]
-                        for part in range(per_byte):
+        in_bytes = (to | to_row | start | from_row | cols * narrowest) & 7 == 0
+        if to_col == bits and from_col == source_bits and in_bytes and (same or packs or unpacks):
+            for row in range(rows):
+                target, source = (to + row * to_row) >> 3, (start + row * from_row) >> 3
+                if same:
+                    move_bytes(target, source, cols * bits >> 3)
+                    continue
+                out, values = at(target, np.uint8), at(source, np.uint8)
+                for i in range(cols // per_byte):
+                    byte = 0 if packs else np.int64(values[i])
+                    for part in range(per_byte):
+                        if packs:
+                            byte |= (values[i * per_byte + part] & mask) << part * bits
+                        else:
                             out[i * per_byte + part] = (byte >> part * source_bits) & mask
-                return
-        if bits >= 8 and to_col == bits and from_col == 0:
+                    if packs:
+                        out[i] = byte
+        elif whole and to_col == bits and from_col == 0:
             for row in range(rows):
                 repeated, value = at((to + row * to_row) >> 3, element), load(start + row * from_row)
                 for i in range(cols):
                     repeated[i] = value
-            return
-        for first in range(0, cols, _STRIP):
-            for row in range(rows):
-                target, source = to + row * to_row, start + row * from_row
-                for i in range(first, min(first + _STRIP, cols)):
-                    store(target + i * to_col, load(source + i * from_col))
+        elif whole and min(rows, cols) >= _SIDE and (to_col == bits == from_row or to_row == bits == from_col):
+            to_pitch, from_pitch = (to_row, from_col) if to_col == bits == from_row else (to_col, from_row)
+            for row in range(0, rows, _SIDE):
+                for col in range(0, cols, _SIDE):
+                    i, j = min(row, rows - _SIDE), min(col, cols - _SIDE)  # the last squares overlap
+                    target, source = to + i * to_row + j * to_col, start + i * from_row + j * from_col
+                    _transpose_square(bits, target, to_pitch, source, from_pitch)
+        else:
+            for first in range(0, cols, _STRIP):
+                for row in range(rows):
+                    target, source = to + row * to_row, start + row * from_row
+                    for i in range(first, min(first + _STRIP, cols)):
+                        store(target + i * to_col, load(source + i * from_col))
 
     return routine(move, source_bits, bits)
 
@@ -112,6 +152,7 @@ def count_up(rows: int, cols: int, to: int, to_row: int, to_col: int, start: int
 
 def copy(move: int, nest_address: int, axes: int, source: int, target: int) -> None:
     """Run a mover over a nest of SOURCE and TARGET strides, which is used up."""
+    keep_loops_rolled()
     nest = table(nest_address, axes, COPY_COLUMNS)
     rank = arrange(nest, axes, True)
     col, row = (rank - 1) % axes, (rank - 2) % axes

@@ -103,6 +103,16 @@ def stack(typing: Any, count: Any) -> Any:
 
 
 @intrinsic
+def keep_loops_rolled(typing: Any) -> Any:
+    """For a kernel whose loops are short or full already. Unrolled, they take longer both to compile and to run."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.none(), emit
+
+
+@intrinsic
 def move_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         ends = (builder.inttoptr(value, cgutils.voidptr_t) for value in values[:2])

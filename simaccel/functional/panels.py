@@ -16,7 +16,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from simaccel.dtypes import DType
-from simaccel.functional.native import routine
+from simaccel.functional.native import keep_loops_rolled, routine
 
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx" in _FEATURES else 16
@@ -153,6 +153,7 @@ def panel(dtype: DType, paired: bool, twins: bool) -> int:
         steps: int,
         accumulate: int,
     ) -> None:
+        keep_loops_rolled()
         row = 0
         while row < rows:
             row += block(

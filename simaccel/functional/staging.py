@@ -11,7 +11,7 @@ from simaccel.dtypes import DType
 from simaccel.functional import steps
 from simaccel.functional.job import EXTENT, JOB, claim
 from simaccel.functional.moves import COPY_COLUMNS, SOURCE, TARGET, copy, mover
-from simaccel.functional.native import at, call, fields, fixed_routine, helper, stack, table
+from simaccel.functional.native import at, call, fields, fixed_routine, helper, keep_loops_rolled, stack, table
 
 # `cast` is 0 where the types are the same. Sizes are in bytes, as held before and after the cast.
 ROUTE = fields("routine", "copy", "move", "cast", "bits", "size", "staged_size", "outward")
@@ -59,6 +59,7 @@ def lay_out(nest: np.ndarray, column: int, bits: int, inner: int, second: int, d
 
 def _stage(job_address: int, route_address: int, column: int, dense: int, count: int, room: int) -> None:
     """Move the job's operand in `column` to or from `count` elements at `room`, whose strides are at `dense`."""
+    keep_loops_rolled()
     job, way = at(job_address, JOB), at(route_address, ROUTE)
     nest, address = table(job.nest, job.rows, job.columns), at(job.addresses, np.int64)[column]
     moves_address, sources = stack(job.rows * COPY_COLUMNS), at(stack(1), np.int64)

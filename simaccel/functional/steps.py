@@ -15,7 +15,7 @@ from simaccel.dtypes import DType
 from simaccel.elementwise import OPERATIONS
 from simaccel.functional.arithmetic import operation
 from simaccel.functional.native import at, helper, routine
-from simaccel.functional.numbers import decoder, encoder, held, working
+from simaccel.functional.numbers import bits_of, decoder, encoder, held, working
 
 KEEPS_ROWS, KEEPS_COLS = 1, 2  # the detail of a reduction
 
@@ -62,37 +62,39 @@ def splat(size: int) -> int:
     return routine(step, size)
 
 
+def _extreme_of_floats(name: str, dtype: DType) -> Any:
+    """A maximum of floats that may be NaN does not vectorise, but one of integers in the same order does."""
+    combine, element, word = operation(name, dtype), held(dtype), np.dtype(f"i{dtype.bytes(1)}").type
+    magnitudes, infinity, sign = np.iinfo(word).max, bits_of(np.inf, dtype), dtype.bits - 1
+    flip = 0 if name == "max" else -1
+
+    def extreme(total: Any, address: int, count: int) -> Any:
+        values, best, largest = at(address, word), word(~magnitudes), word(0)
+        for i in range(count):
+            best = max(best, word(values[i] ^ ((values[i] >> sign) & magnitudes) ^ flip))
+            largest = max(largest, word(values[i] & magnitudes))
+        best = word(best ^ flip)
+        bits = largest if largest > infinity else word(best ^ ((best >> sign) & magnitudes))
+        return combine(total, word(bits).view(element), total)
+
+    return helper(extreme, name, dtype)
+
+
 def _row_reducer(name: str, dtype: DType) -> Any:
     """Combines `total` with adjacent elements, in a loop that vectorises."""
-    combine, element, word = operation(name, dtype), held(dtype), np.dtype(f"i{dtype.bytes(1)}").type
-    highest = word(np.iinfo(word).max)
-    is_max, sign = name == "max", dtype.bits - 1
-    nan, start = (highest, ~highest) if is_max else (~highest, highest)
-
-    def by_bits(total: Any, address: int, count: int) -> Any:
-        """Floats that may be NaN do not vectorise as a maximum, but integers in the same order do."""
-        values, bits, best = at(address, element), at(address, word), start
-        for i in range(count):
-            key = word(bits[i] ^ ((bits[i] >> sign) & highest)) if values[i] == values[i] else nan
-            best = max(best, key) if is_max else min(best, key)
-        return combine(total, word(best ^ ((best >> sign) & highest)).view(element), total)
+    if dtype.is_float and name in ("max", "min"):
+        return _extreme_of_floats(name, dtype)
+    combine, element = operation(name, dtype), held(dtype)
+    adds, multiplies = name == "add" and dtype.is_float, name == "mul" and dtype.is_float
 
     def in_any_order(total: Any, address: int, count: int) -> Any:
         values = at(address, element)
         for i in range(count):
-            total = total + values[i] if is_sum else total * values[i]
+            x = values[i]
+            total = element(total + x) if adds else element(total * x) if multiplies else combine(total, x, x)
         return total
 
-    def plainly(total: Any, address: int, count: int) -> Any:
-        values = at(address, element)
-        for i in range(count):
-            total = combine(total, values[i], total)
-        return total
-
-    is_sum = name == "add"
-    if dtype.is_float and name in ("add", "mul"):
-        return helper(in_any_order, name, dtype, fastmath={"reassoc"})
-    return helper(by_bits if dtype.is_float else plainly, name, dtype)
+    return helper(in_any_order, name, dtype, fastmath={"reassoc"})
 
 
 @functools.cache

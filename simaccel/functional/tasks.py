@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simaccel.functional.job import EXTENT, JOB, SPARE_AXES
-from simaccel.functional.native import at, call, fetch_add, fields, helper, peek, stack, table
+from simaccel.functional.native import at, call, fetch_add, fields, helper, keep_loops_rolled, peek, stack, table
 from simaccel.jit import kernel
 from simaccel.program import tables as t
 from simaccel.program.tables import Columns
@@ -26,11 +26,13 @@ _PATIENCE = 300_000  # looks at a task, beyond what its length explains, before 
 
 
 class Tasks(NamedTuple):
-    run: np.ndarray
+    chunk: Chunk
+    run: np.ndarray  # by task
     first: np.ndarray  # by run: its first task, how many it has, and a guess at its nanoseconds
     pieces: np.ndarray
     work: np.ndarray
-    record: np.ndarray  # by run: where it notes its indices
+    indices: np.ndarray  # of gathers and scatters, once they have run
+    record: np.ndarray  # by run: the address of its own among them
     progress: np.ndarray
 
 
@@ -53,14 +55,15 @@ def work(
     columns: Columns,
     plans: np.ndarray,
     bases: np.ndarray,
-    chunk: Chunk,
     tasks: Tasks,
     team_address: int,
     job_address: int,
     leads: bool,
 ) -> bool:
     """True when no task is left for this thread. False if it should sleep, and then call again."""
+    keep_loops_rolled()
     team, job, progress = at(team_address, TEAM), at(job_address, JOB), tasks.progress
+    chunk = tasks.chunk
     most_columns, states = 1 + chunk.address.shape[1], np.int64(progress.ctypes.data)
     nest_address, job.addresses = stack((chunk.shape.shape[1] + SPARE_AXES) * most_columns), stack(most_columns)
     addresses, workspace, unfinished = at(job.addresses, np.int64), job.free, team.first
@@ -106,7 +109,10 @@ def work(
             if progress[task, STATE] == TAKEN:
                 fetch_add(states + task * progress.strides[0], 1)
             for earlier in range(unfinished, task):
-                state, patience = states + earlier * progress.strides[0], _PATIENCE + 8 * tasks.work[tasks.run[earlier]]
+                state, patience = (
+                    states + earlier * progress.strides[0],
+                    _PATIENCE + 8 * int(tasks.work[tasks.run[earlier]]),
+                )
                 for needed in range(DESCRIBED, DONE + 1):
                     while peek(state) < needed:
                         patience -= 1

@@ -9,7 +9,7 @@ import numpy as np
 from simaccel.dtypes import DType
 from simaccel.functional.job import EXTENT, JOB, BadIndex, Plan, advance, arrange
 from simaccel.functional.moves import COPY_COLUMNS, SOURCE, TARGET, combiner, copy, mover
-from simaccel.functional.native import at, call, fields, fixed_routine, move_bytes, stack, table
+from simaccel.functional.native import at, call, fields, fixed_routine, keep_loops_rolled, move_bytes, stack, table
 from simaccel.functional.staging import ROUTE, route
 
 _COPY = fields("value", "copy", "move")
@@ -25,6 +25,7 @@ def copy_plan(bits: int, value: int) -> Plan:
 
 
 def _copy(job_address: int) -> None:
+    keep_loops_rolled()
     job = at(job_address, JOB)
     plan, axes, last = at(job.plan, _COPY), job.rows, job.columns - 1
     nest, addresses = table(job.nest, axes, job.columns), at(job.addresses, np.int64)
@@ -63,6 +64,7 @@ def indexed_plan(dtype: DType, index_type: DType, gathers: bool, step: int, limi
 
 
 def _indexed(job_address: int) -> None:
+    keep_loops_rolled()
     job = at(job_address, JOB)
     plan, axes = at(job.plan, _INDEXED), job.rows
     nest, addresses = table(job.nest, axes, job.columns), at(job.addresses, np.int64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from simaccel.functional.job import EXTENT, JOB, SPARE_AXES, advance, arrange, claim
-from simaccel.functional.native import LINE, at, call, fields, helper, stack, table
+from simaccel.functional.native import LINE, at, call, fields, helper, keep_loops_rolled, stack, table
 from simaccel.functional.steps import KEEPS_COLS, KEEPS_ROWS
 
 BLOCK = 1024  # elements: several registers of this length fit the host's first cache
@@ -52,6 +52,7 @@ def _choose_block(nest: np.ndarray, rank: int, in_order: bool) -> tuple[int, int
 
 
 def interpret(job_address: int) -> None:
+    keep_loops_rolled()
     job = at(job_address, JOB)
     plan, columns = at(job.plan, VECTOR), job.columns
     nest, addresses, target = table(job.nest, job.rows, columns), at(job.addresses, np.int64), columns - 1

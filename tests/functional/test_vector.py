@@ -87,7 +87,14 @@ def test_narrow_floats_widen_exactly_and_round_to_even(bench, dtype, wide):
 
 @pytest.mark.parametrize(
     ("name", "reference", "reach"),
-    [("exp", np.exp, 87), ("tanh", np.tanh, 12), ("erf", np.vectorize(math.erf), 6), ("log", np.log, 1e38)],
+    [
+        ("exp", np.exp, 87),
+        ("tanh", np.tanh, 12),
+        ("erf", np.vectorize(math.erf), 6),
+        ("log", np.log, 1e38),
+        ("expm1", np.expm1, 87),
+        ("log1p", np.log1p, 0.999),
+    ],
 )
 def test_our_own_functions_are_within_two_units_in_the_last_place(bench, name, reference, reach):
     x = np.concatenate([np.geomspace(1e-37, reach, 20_000), np.linspace(0.01, min(reach, 90), 50_000)])
@@ -164,3 +171,17 @@ def test_a_nan_survives_a_reduction(bench, reduce, strides):
         Vector(shape=x.shape, inputs=(bench.whole(x),), expression=(Step("input", F32),), target=target, reduce=reduce)
     )
     np.testing.assert_array_equal(bench.result(target), REDUCTIONS[reduce].reduce(x, strides.index(0)))
+
+
+@pytest.mark.parametrize(("dtype", "wide"), [(F32, F32), (DType.INT8, DType.INT32), (DType.INT8, DType.INT8)])
+def test_a_contraction_sums_its_products(benches, dtype, wide):
+    for bench in benches(20):
+        shape = bench.shape()
+        a, b, target = (bench.scrambled(t, shape, bench.some_axes(shape)) for t in (dtype, dtype, wide))
+        inputs = Step("input", dtype), Step("input", dtype, value=1)
+        expression = (*inputs, Step("cast", wide, (0,)), Step("cast", wide, (1,)), Step("mul", wide, (2, 3)))
+        bench.run(
+            Vector(shape=shape, inputs=(a, b), expression=expression, target=target, reduce="add", counts_macs=True)
+        )
+        products = np.asarray(bench.view(a, shape).astype(int) * bench.view(b, shape).astype(int))
+        bench.expect(target, shape, products.sum(tuple(np.flatnonzero(np.array(target.strides) == 0)), keepdims=True))
