@@ -274,7 +274,7 @@ def _advance(
             active[first] = active[device.active]
             return number, _core_cycle(device, earliest), _core_cycle(device, max(earliest, lanes[number].done))
         alone = second > earliest + _ROUND
-        limit = max(earliest, min(last, second if alone else earliest + _ROUND))
+        limit = max(earliest, min(last, second - 1 if alone else earliest + _ROUND))
         for place in range(device.active):
             number = active[place]
             lane, share = lanes[number], _NEVER if alone else _TURN

@@ -1,0 +1,36 @@
+# Gemmini's default build, behind the L2 cache of a Rocket system. Published figures are from its Configs.scala.
+# VALIDATED against RTL on single int8 convolutions and matrix products with given tilings (docs/validation.md).
+# Not validated: the vector unit, and whole networks.
+name: gemmini
+description: Berkeley's Gemmini, 16 x 16 in int8; calibrated against its RTL
+clock: 1 GHz   # published: FireSim's default
+dram:
+  kind: fixed
+  bandwidth: 8 B/cycle   # calibrated
+  latency: 80 cycles   # calibrated
+cache:
+  size: 512 KiB   # published, as are the ways
+  ways: 8
+  latency: 20 cycles   # calibrated
+  warm: true   # assumed: the host has just used the tensors
+scratchpads:   # published
+  spad: {size: 256 KiB, holds: [input, weight]}
+  acc: {size: 64 KiB, holds: [output]}
+dma:
+  width: 16 B   # published, as are the size and number of requests
+  request: 64 B
+  outstanding: 16
+  bandwidth: 9 B/cycle   # calibrated: a beat takes nearly two cycles
+matrix:
+  rows: 16   # published, as is all here but min_pass
+  cols: 16
+  dataflow: ws
+  rates: {int8: 1, uint8: 1}
+  pass_rows: 16
+  min_pass: 8 cycles   # calibrated
+vector: {lanes: 16}   # assumed: stands for the scaling, activation and pooling on the way out of the accumulator
+issue:
+  axis_cost: 18 cycles   # calibrated: the host's time to work out and send a tile's loop bounds
+  queues: {matrix: 2}   # published: two tiles are in flight
+software:
+  startup: 600 cycles   # calibrated
