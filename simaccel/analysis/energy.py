@@ -53,8 +53,8 @@ class EnergyModel:
         return {
             "matrix": table.on_chip_joules(macs),
             "vector": table.on_chip_joules(work.vector_operations * table.vector_operation_pj),
-            "dram": traffic * self._dram_byte,
             "scratchpads": sum(count * self._pad_byte[name] for name, count in work.scratchpad_bytes.items()),
+            "dram": traffic * self._dram_byte,
             "interconnect": table.on_chip_joules(work.interconnect_bytes * table.interconnect_pj_per_byte),
             "leakage": work.cycles * self._leakage_cycle,
             **({"cache": traffic * table.sram_joules_per_byte(hw.cache.size)} if hw.cache else {}),
