@@ -1,0 +1,40 @@
+"""The examples on the pages about the command line, Python, energy and sweeps."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+
+import simaccel as sa
+from simaccel.analysis.result import CheckResult, DramResult, LayerResult, Result
+from simaccel.cli import invoke
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def test_python_examples_run():
+    names = {}
+    exec("\n".join(blocks("python.md", "python")), names)
+    assert names["best"].speedup > 1
+
+
+@pytest.mark.parametrize("line", blocks("cli.md", "sh"))
+def test_command_lines_run(line):
+    assert invoke(line.split()[1:]) == 0
+
+
+def test_yaml_examples_load(tmp_path):
+    for page in "energy.md", "sweeps.md":
+        (tmp_path / page).write_text(blocks(page, "yaml")[0])
+    assert sa.load_config(tmp_path / "energy.md").energy.node_nm == 16
+    assert sa.load_study(tmp_path / "sweeps.md").designs == 6
+
+
+def test_every_field_of_a_result_is_described():
+    fields = {key.name for kind in (Result, LayerResult, DramResult, CheckResult) for key in dataclasses.fields(kind)}
+    assert fields <= set(re.findall(r"`(\w+)`", (DOCS / "results.md").read_text()))
