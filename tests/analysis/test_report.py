@@ -22,7 +22,7 @@ PROBE = """<script>
 const errors = [];
 addEventListener("error", (event) => errors.push(event.message));
 drawn.then(() => {
-  const ink = (canvas) => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.filter(Boolean).length;
+  const ink = (it) => it.getContext("2d").getImageData(0, 0, it.width, it.height).data.filter(Boolean).length;
   const charts = [...document.querySelectorAll("canvas")].map((canvas) => {
     const box = canvas.getBoundingClientRect(), whole = canvas.toDataURL(), started = performance.now();
     const at = (x, y) => ({ clientX: box.left + x * box.width, clientY: box.top + y * box.height });
@@ -31,7 +31,8 @@ drawn.then(() => {
     const milliseconds = performance.now() - started;
     for (let step = 0; step < 400 && (!step || tip.hidden); step++)
       canvas.dispatchEvent(new PointerEvent("pointermove", at((step % 20) / 20, Math.floor(step / 20) / 20)));
-    return { kind: canvas.ariaLabel, ink: ink(canvas), zooms: canvas.toDataURL() !== whole, tip: tip.textContent, milliseconds };
+    const zooms = canvas.toDataURL() !== whole;
+    return { kind: canvas.ariaLabel, ink: ink(canvas), zooms, tip: tip.textContent, milliseconds };
   });
   document.querySelector("th").click();
   document.body.dataset.probe = JSON.stringify({ charts, errors, images: document.images.length });
@@ -66,7 +67,7 @@ def test_a_report_needs_no_other_file_and_names_stay_text(tmp_path):
     for result in copies(3), study(tmp_path, 3), sa.compare(copies(3).program, ["tiny", "tiny"], keep_runs=True):
         result.write_report(tmp_path / "r.html")
         for page in (tmp_path / "r.html").read_text(), result._repr_html_():
-            assert html.escape(NAME) in page or " or "points" in pagelt;img" in page
+            assert html.escape(NAME) in page
             assert not re.search(r"<img|<link|<!--|https?:|<script src", page)
 
 
