@@ -1,15 +1,13 @@
 """Compiled programs with one fault put in: the check must name the layer that has it."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
 import simaccel as sa
 from simaccel.compiler import compile_graph
-from simaccel.errors import ProgramError
 from simaccel.frontends.onnx import load_onnx
 from simaccel.program.commands import Command, Copy, flatten
+from simaccel.program.expr import bounds, maximum
 from simaccel.progress import silent
 from simaccel.values import compute_values
 from tests.onnx.models import parse
@@ -40,16 +38,13 @@ def graph(request):
 def failed_layers(graph, spoil):
     """For each command that `spoil` can put a fault in: its layer, and the layer that the check then names."""
     hw = sa.load_config("tiny")
-    clean = compile_graph(graph, hw)
-    assert compute_values(graph, clean, hw, {}, True, 0, silent).check.passed
-    for position in range(len(list(flatten(clean.body)))):
-        program = compile_graph(graph, hw)
-        command = list(flatten(program.body))[position]
+    program = compile_graph(graph, hw)
+    assert compute_values(graph, program, hw, {}, True, 0, silent).check.passed
+    for command in flatten(program.body):
+        intact = dict(vars(command))
         if isinstance(command, Command) and spoil(command):
-            try:
-                yield command.layer.name, compute_values(graph, program, hw, {}, True, 0, silent).check.failed_layer
-            except ProgramError:  # the access left its buffer
-                continue
+            yield command.layer.name, compute_values(graph, program, hw, {}, True, 0, silent).check.failed_layer
+            vars(command).update(intact)
 
 
 def drop(command):
@@ -58,9 +53,10 @@ def drop(command):
 
 
 def shift(command):
-    if isinstance(command, Copy):
-        command.source = dataclasses.replace(command.source, offset=command.source.offset + 1)
-    return isinstance(command, Copy)
+    """Every tile but the first is read from one element too early."""
+    if tiled := isinstance(command, Copy) and bounds(command.source.offset)[1] > 0:
+        command.source = command.source._replace(offset=maximum(command.source.offset - 1, 0))
+    return tiled
 
 
 def soil_the_border(command):
