@@ -28,10 +28,7 @@ def top_k(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor,
     rows = moveaxis(x, axis, -1)
     expect(0 <= k <= rows.shape[-1], f"cannot take the top {k} along axis {axis} of {x}")
     keys = _integer_keys(rows) if largest else ~_integer_keys(rows)
-    if k and x.size:
-        found = _select_by_groups(keys, k)
-    else:
-        found = constant(0).broadcast_to((*rows.shape[:-1], k))
+    found = _select_by_groups(keys, k) if k and x.size else constant(0).broadcast_to((*rows.shape[:-1], k))
     indices = moveaxis(found.astype(DType.INT64), -1, axis)
     return gather_elements(x, indices, axis), indices
 
