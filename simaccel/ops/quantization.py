@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from simaccel.dtypes import as_dtype
+from simaccel.dtypes import DType, as_dtype
 from simaccel.graph import Tensor, as_tensor, constant, fold, operator
 from simaccel.graph import primitives as p
 from simaccel.graph.primitives import Shape, expect
@@ -55,6 +55,19 @@ def _aligned(x: Any, scale: Any, zero_point: Any, axis: int | None = None, block
     return Quantized(x.reshape(shape), *(None if values is None else align(values) for values in parameters))
 
 
+def _converted(parameter: Tensor, dtype: DType) -> Tensor:
+    """One known number is converted ahead of time, and becomes part of the command."""
+    converted = parameter.astype(dtype)
+    return fold(converted) if parameter.size == 1 and value_at_hand(parameter) is not None else converted
+
+
+def _is_rounded(x: Tensor) -> bool:
+    """Whether `x` is a float32 sum or product, clipped or reshaped at most."""
+    while isinstance(step := x.node.primitive, p.Reshape) or step in (p.Map("max", x.dtype), p.Map("min", x.dtype)):
+        x = x.node.inputs[0]
+    return step in (p.Map("add", DType.FLOAT32), p.Map("mul", DType.FLOAT32))
+
+
 @operator
 def quantize(
     x: Any,
@@ -72,11 +85,14 @@ def quantize(
     """
     x, scale, dtype = as_tensor(x), positive(scale), as_dtype(dtype)
     values, scale, zero_point = _aligned(x, scale, zero_point, axis, block_size)
-    steps = widen(values / scale)
+    if _is_rounded(x) and scale.dtype is DType.FLOAT32 and scale.size == 1 and value_at_hand(scale) is not None:
+        steps = values * fold(1 / scale)  # as hardware requantises; only a tie can tell, and `x` has moved those
+    else:
+        steps = widen(values / scale)
     if dtype.is_integer:
         steps = rint(steps)
     if zero_point is not None:
-        steps = steps + zero_point.astype(steps.dtype)
+        steps = steps + _converted(zero_point, steps.dtype)
     return cast(steps, dtype, saturate=saturate).reshape(x.shape)
 
 
@@ -93,18 +109,18 @@ def dequantize(
     values, scale, zero_point = _aligned(x, scale, zero_point, axis, block_size)
     values = values.astype(dtype.accumulator)
     if zero_point is not None:
-        values = values - zero_point.astype(values.dtype)
-    return (values * scale.astype(values.dtype)).astype(dtype).reshape(x.shape)
+        values = values - _converted(zero_point, values.dtype)
+    return (values * _converted(scale, values.dtype)).astype(dtype).reshape(x.shape)
 
 
 @operator
 def subtract_zero_point(x: Any, zero_point: Any = None, *, axis: int | None = None) -> Tensor:
     """`x - zero_point` in int32: `dequantize` with no scale, whose products are exact sums."""
     values, _, zero_point = _aligned(x, None, zero_point, axis)
-    return widen(values) if zero_point is None else widen(values) - widen(zero_point)
+    return widen(values) if zero_point is None else widen(values) - _converted(zero_point, values.dtype.accumulator)
 
 
-def _reshaped(parameter: Tensor, old: Shape, new: Shape) -> Tensor | None:
+def reshaped_parameter(parameter: Tensor, old: Shape, new: Shape) -> Tensor | None:
     """A parameter that varies along a run of axes, for its tensor in a new shape; None if no run of axes matches."""
     varying = [axis for axis, extent in enumerate(parameter.shape) if extent > 1]
     outer = math.prod(old[: min(varying, default=0)])
@@ -121,7 +137,7 @@ def _viewed_parameter(view: p.View, parameter: Tensor, shape: Shape) -> Tensor |
     varying = {axis for axis, extent in enumerate(parameter.shape) if extent != 1}
     match view:
         case p.Reshape():
-            return _reshaped(parameter, shape, view.shape)
+            return reshaped_parameter(parameter, shape, view.shape)
         case p.Permute():
             return parameter.transpose(view.order)
         case p.Slice() if varying:
@@ -197,7 +213,7 @@ def _quantized_product(a: Quantized, b: Quantized, contraction: p.Contract) -> T
         weights = ahead_of_time(spread(sums(centred, right), right))
         total = total - ahead_of_time(spread(widen(a.zero_point), left) * weights)
     if b.zero_point is not None:
-        total = total - spread(widen(b.zero_point), right) * ahead_of_time(spread(sums(a.values, left), left))
+        total = total - spread(_converted(b.zero_point, total.dtype), right) * ahead_of_time(spread(sums(a.values, left), left))
     scales = [spread(widen(x.scale), letters) for x, letters in ((a, left), (b, right)) if x.scale is not None]
     if not scales:
         return total

@@ -8,7 +8,7 @@ from simaccel.graph import Tensor, elementwise, evaluate, fold
 from simaccel.graph import primitives as p
 from simaccel.graph.rewrite import origin_of
 from simaccel.graph.tensor import apply
-from simaccel.ops.quantization import _reshaped as reshaped_parameter
+from simaccel.ops.quantization import reshaped_parameter
 
 _REACH = 8  # operations that a factor moves back through
 
