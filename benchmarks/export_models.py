@@ -19,6 +19,7 @@ EXPORTED = {
     "resnet50": ("microsoft/resnet-50", "AutoModelForImageClassification", IMAGE),
     "vit": ("google/vit-base-patch16-224", "AutoModelForImageClassification", IMAGE),
     "distilgpt2": ("distilbert/distilgpt2", "AutoModelForCausalLM", TEXT),
+    "bert": ("google-bert/bert-base-uncased", "AutoModel", {"input_ids": (1, 128), "attention_mask": (1, 128)}),
     "whisper_encoder": ("openai/whisper-tiny", "AutoModel", {"input_features": (1, 80, 3000)}),
 }
 NAMES = [*PUBLISHED, *(f"{name}_{exporter}" for name in EXPORTED for exporter in ("torchscript", "dynamo"))]
@@ -54,7 +55,9 @@ def _export(name: str, exporter: str, *, path: Path) -> None:
         def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
             return self.model(**dict(zip(shapes, inputs)))[0]
 
-    examples = tuple(torch.ones(shape, dtype=torch.int64 if shapes is TEXT else None) for shape in shapes.values())
+    examples = tuple(
+        torch.ones(shape, dtype=torch.int64 if "input_ids" in shapes else None) for shape in shapes.values()
+    )
     names = {"input_names": list(shapes), "output_names": ["output"]}
     torch.onnx.export(FirstOutput().eval(), examples, path, dynamo=exporter == "dynamo", **names)
 

@@ -73,7 +73,8 @@ def _estimate_node(node: Node, inputs: list[Estimate]) -> list[Estimate]:
     primitive = node.primitive
     if isinstance(primitive, Branch):
         side = primitive.if_true if inputs[0].value.item() else primitive.if_false
-        return estimate(side.results, dict(zip(node.inputs, inputs)))
+        results = estimate(side.results, dict(zip(node.inputs, inputs)))
+        return [Estimate(one.value, one.spread + np.inf) for one in results] if inputs[0].spread.any() else results
     if isinstance(primitive, Loop):
         return _loop(primitive, inputs, dict(zip(node.inputs, inputs)))
     value = np.asarray(primitive.compute(*(one.value for one in inputs)))
@@ -214,16 +215,35 @@ def _indexing(step: p.Gather | p.Scatter, inputs: list[Estimate], value: np.ndar
     return radius
 
 
+def _greatest(array: np.ndarray) -> float:
+    sizes = np.abs(real(array))
+    return np.max(sizes, initial=0, where=np.isfinite(sizes))
+
+
 def _loop(loop: Loop, inputs: list[Estimate], outside: dict[Tensor, Estimate]) -> list[Estimate]:
-    """Carried through every round, radii would soon allow anything. So each round's greatest is added up instead."""
-    state, totals = inputs[: len(loop.state)], np.zeros(len(loop.state))
+    """Carried through every round, radii would soon allow anything. So each round's greatest is added up instead.
+
+    One float of the state may pass its error on to another, so they share the greatest relative one.
+    """
+    state, totals, shared = inputs[: len(loop.state)], np.zeros(len(loop.state)), 0.0
+    is_float = np.array([tensor.dtype.is_float for tensor in loop.state], bool)
     bounds = [loop.limit, inputs[len(state)].value.item() if loop.counted else None]
+    tied = loop.counted and inputs[len(state)].spread.any()
+
+    def peaks() -> np.ndarray:
+        return np.array([_greatest(one.value) for one in state]) * is_float
+
     for index in range(min((bound for bound in bounds if bound is not None), default=MAX_OPEN_ROUNDS)):
         own = {loop.index: Estimate(np.array(index, np.int64)), **dict(zip(loop.state, state))}
         results = estimate(loop.body.results, outside | own)
-        stop = loop.stops and results.pop().value.item()
-        totals += [np.max(one.spread, initial=0, where=np.isfinite(one.spread)) for one in results]
-        state = [Estimate(one.value) for one in results]
-        if stop:
+        stop = results.pop() if loop.stops else Estimate(np.array(False))
+        state, radii = (
+            [Estimate(one.value) for one in results],
+            np.array([one.spread.max(initial=0) for one in results]),
+        )
+        totals, shared = totals + radii, shared + np.max(radii / peaks(), initial=0, where=peaks() > 0)
+        tied = tied or stop.spread.any()
+        if stop.value.item():
             break
-    return [Estimate(one.value, one.spread + 2 * total) for one, total in zip(state, totals)]
+    allowed = np.full(len(state), np.inf) if tied else 2 * np.fmax(totals, shared * peaks())
+    return [Estimate(one.value, one.spread + radius) for one, radius in zip(state, allowed)]

@@ -213,7 +213,9 @@ def _quantized_product(a: Quantized, b: Quantized, contraction: p.Contract) -> T
         weights = ahead_of_time(spread(sums(centred, right), right))
         total = total - ahead_of_time(spread(widen(a.zero_point), left) * weights)
     if b.zero_point is not None:
-        total = total - spread(_converted(b.zero_point, total.dtype), right) * ahead_of_time(spread(sums(a.values, left), left))
+        total = total - spread(_converted(b.zero_point, total.dtype), right) * ahead_of_time(
+            spread(sums(a.values, left), left)
+        )
     scales = [spread(widen(x.scale), letters) for x, letters in ((a, left), (b, right)) if x.scale is not None]
     if not scales:
         return total

@@ -109,6 +109,16 @@ def test_a_loop_is_held_tightly_after_many_rounds():
     assert not judge(build, states[-1] + 0.01, x=x).passed
 
 
+def test_rounding_may_pass_from_one_part_of_a_loops_state_to_another():
+    a, b = normal(4, 300) * 1e2, normal(300, 300)
+
+    def delayed(a):
+        return ops.repeat_loop(lambda state: (state[1], a @ b), (a, a), times=2)[0]
+
+    assert judge(delayed, sequential(a, b) * np.float32(1 + 3e-5), a=a).passed
+    assert not judge(delayed, sequential(a[:, 1:], b[1:]), a=a).passed
+
+
 @pytest.fixture
 def network():
     """Three layers, the second of which is stored in another shape than the model gives it."""
