@@ -29,6 +29,7 @@ class Decoder:
     model: LanguageModel
     weights: Weights
     batch: int
+    prompt: int
     length: int  # the positions that the cache has room for
     chips: int = 1
     even_routing: bool = True
@@ -107,15 +108,21 @@ class _Pass:
             return ops.rotary(x, *self.angles)
 
     def _remember(self, name: str, new: Tensor, window: int | None) -> Tensor:
-        """Write keys or values to their cache, in place, and give all that count. A window's cache is a ring."""
+        """Write keys or values to their cache, and give all that count.
+
+        The prefill writes the front of the cache, and each step one more position, in place. A window's cache is a
+        ring, which starts at the oldest position that the prefill keeps.
+        """
         room = min(self.decoder.length, window or self.decoder.length)
-        cache = self.graph.input(name, (*new.shape[:2], room, new.shape[3]))
         with origin("scatter", name):
-            slots = np.array(self.positions[-room:], np.int32) % room
-            updated = ops.scatter(cache, slots, new[:, :, -room:], axis=2)
+            if not self.positions.start:
+                self.graph.output(name, new[:, :, -room:]).role = "kv"
+                return new
+            cache = self.graph.input(name, (*new.shape[:2], room, new.shape[3]))
+            slot = (self.positions.start - max(self.decoder.prompt - room, 0)) % room
+            updated = self.graph.output(name, ops.scatter(cache, [slot], new, axis=2), overwrites=cache)
             cache.role = updated.role = "kv"
-            self.graph.output(name, updated, overwrites=cache)
-        return updated[:, :, : self.positions.stop] if self.positions.start else new
+            return updated[:, :, : self.positions.stop]
 
     def _attention(self, name: str, x: Tensor, window: int | None) -> Tensor:
         model, count = self.model, len(self.positions)

@@ -68,7 +68,7 @@ def simulate_llm(
         )
     expect(chips == 1 or not with_values, f"values are computed on one chip, so --chips {chips} is for timing only")
     steps = range(prompt, prompt + max(generate - 1, 1))  # the position of the token that each takes in
-    decoder = Decoder(model.shard(chips), weights_of(model, seed), batch, steps.stop, chips, not with_values)
+    decoder = Decoder(model.shard(chips), weights_of(model, seed), batch, prompt, steps.stop, chips, not with_values)
 
     def announce(stage: str, fraction: float | None) -> None:
         progress(f"{doing}: {stage}", fraction)
@@ -90,11 +90,15 @@ def simulate_llm(
         runner.keep_runs = False
         return done
 
+    def cycles_as_context_grows(position: int) -> float:
+        """Only attention's work grows. In what other layers differ from step to step, there is no shape to follow."""
+        return step(prompt).cycles() - step(prompt).cycles("attention") + step(position).cycles("attention")
+
     if exact or with_values:
         weights = dict.fromkeys(steps, 1.0)
     else:
         full_windows = {block.window - 1 for block in model.blocks if block.window and block.window - 1 in steps}
-        weights = sample_steps(sorted({steps[0], steps[-1], *full_windows}), lambda position: step(position).cycles)
+        weights = sample_steps(sorted({steps[0], steps[-1], *full_windows}), cycles_as_context_grows)
     decode = [(times, step(position)) for position, times in weights.items()]
     result = _result(decoder, prefill, decode, prompt, generate, with_values)
     result.notes[:0] = [*model.notes, *_notes(decoder, prefill, decode, generate, inputs, with_values, seed)]
@@ -180,7 +184,7 @@ def _notes(
     if decoder.chips > 1:
         yield (
             f"Cycles, MACs, bytes, energy and area are those of the busiest of {decoder.chips} chips; tokens a second "
-            "and energy a token are of all. Compute waits for each collective, and the links' energy is not counted."
+            "and energy a token are of all. No compute overlaps a collective."
         )
     if with_values and not isinstance(decoder.weights, Checkpoint):
         yield f"{model.name} has no safetensors files, so its weights are random with seed {seed}."

@@ -97,7 +97,7 @@ class Runner:
         blocks = sample_blocks(kinds, len(kinds) if exact else self.blocks_of_a_kind.get(phase, 1))
         run = self._run(self.graph(positions, list(blocks)), phase, blocks)
         if phase not in self.blocks_of_a_kind and len(blocks) < len(kinds) and run.result.dram.row_hits is not None:
-            self.blocks_of_a_kind[phase] = math.ceil(_SETTLED_CYCLES * len(kinds) / max(run.cycles, 1))
+            self.blocks_of_a_kind[phase] = math.ceil(_SETTLED_CYCLES * len(kinds) / max(run.cycles(), 1))
             if self.blocks_of_a_kind[phase] > 1:
                 return self.time(positions, exact)
         return run
@@ -106,10 +106,13 @@ class Runner:
         """With values, through every block. `state` holds the tokens and the caches, and moves on to the next pass."""
         blocks = dict.fromkeys(range(len(self.decoder.model.blocks)), 1.0)
         graph = self.graph(positions, list(blocks))
-        empty = {name: np.zeros(graph.inputs[name].shape, np.float32) for name in graph.overwrites if name not in state}
-        run = self._run(graph, "decode" if positions.start else "prefill", blocks, state | empty)
-        for name in graph.overwrites:
-            cache = run.result.outputs.pop(name)
-            state[name] = graph.decode(graph.outputs[name], cache) if isinstance(graph, NarrowedGraph) else cache
+        for name in graph.overwrites:  # the prefill gives only the front of each cache
+            unused = graph.inputs[name].shape[2] - state[name].shape[2]
+            state[name] = np.pad(state[name], [(0, 0), (0, 0), (0, unused), (0, 0)])
+        run = self._run(graph, "decode" if positions.start else "prefill", blocks, dict(state))
+        for name, tensor in graph.outputs.items():
+            if tensor.role == "kv":
+                cache = run.result.outputs.pop(name)
+                state[name] = graph.decode(tensor, cache) if isinstance(graph, NarrowedGraph) else cache
         state["input_ids"] = run.result.outputs["next_token"][:, None]
         return run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
@@ -23,7 +24,8 @@ def sample_blocks(kinds: Sequence[Hashable], each: int) -> dict[int, float]:
 def sample_steps(corners: Sequence[int], cycles: Callable[[int], float]) -> dict[int, float]:
     """Steps to time, from the first corner to the last, and how many each stands for.
 
-    Work grows in a straight line between corners, but cycles may not: a stretch is halved until they do too.
+    Work grows in a straight line between corners, but cycles may not. A stretch is halved until what it departs
+    from a line is too little to matter to the whole.
     """
     weights: dict[int, float] = defaultdict(float)
     weights[corners[0]] += 0.5
@@ -35,11 +37,12 @@ def sample_steps(corners: Sequence[int], cycles: Callable[[int], float]) -> dict
             weights[last] += (last - first) / 2
 
     def cover(first: int, last: int) -> None:
-        start, end = cycles(first), cycles(last)
-        if last - first < 2 or abs(end - start) <= _TOLERANCE * start:
+        start, end, length = cycles(first), cycles(last), last - first
+        allowed = _TOLERANCE * start * math.sqrt((corners[-1] - corners[0]) / length)  # errors partly cancel
+        if length < 2 or abs(end - start) <= allowed:
             return take_as_straight(first, last)
-        middle = first + max(int((last - first) * 0.45), 1)  # off centre, or even stairs would pass for a line
-        if abs(start + (end - start) * (middle - first) / (last - first) - cycles(middle)) <= _TOLERANCE * start:
+        middle = first + max(int(length * 0.45), 1)  # off centre, or even stairs would pass for a line
+        if abs(start + (end - start) * (middle - first) / length - cycles(middle)) <= allowed:
             return take_as_straight(first, middle, last)
         cover(first, middle)
         return cover(middle, last)

@@ -48,9 +48,9 @@ class Pass:
         block = _BLOCK.match(name)
         return self.blocks[int(block[1])] if block else otherwise
 
-    @property
-    def cycles(self) -> float:
-        return sum(times * timed.cycles for times, timed, _ in self.rows())
+    def cycles(self, op: str | None = None) -> float:
+        """Of all the blocks: in every layer, or in those of one operator."""
+        return sum(times * timed.cycles for times, timed, shown in self.rows() if not op or (shown and shown.op == op))
 
     @property
     def link_bytes(self) -> float:
@@ -118,6 +118,10 @@ def tally(passes: Sequence[tuple[float, Pass]]) -> Result:
         row.scratchpad_bytes = shown_rows[0].scratchpad_bytes if shown_rows else {}
         row.check_error = _worst([one.check_error for one in shown_rows])
         row.precision_error = _worst([one.precision_error for one in shown_rows])
+    if sent := sum(times * run.link_bytes for times, run in passes):
+        total.energy_breakdown["links"] = 8e-12 * sent * total.hardware.energy.link_pj_per_bit
+        total.energy_joules = sum(total.energy_breakdown.values())
+        total.watts = total.energy_joules / total.seconds
     for name, scratchpad in total.scratchpads.items():
         scratchpad.peak_bytes = max(result.scratchpads[name].peak_bytes for result in results)
     total.dram.peak_bytes = max(run.dram_bytes for _, run in passes)

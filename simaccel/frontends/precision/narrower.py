@@ -97,13 +97,16 @@ class Narrower(Rewriter):
         self._pair(old, new)
         dtype = self._narrow_type(old)
         if dtype and (old in self.storage.stored or old.role):
-            self._bind_narrow(old, self._store(old, dtype))
+            coded = self._store(old, dtype)
+            if coded.codes is not new:
+                coded.codes.role = "activations"  # which tells the compiler that the layer ends here
+            self._bind_narrow(old, coded)
         elif self.storage.uses[old] > 1:
             self.scaler.shared.add(new)
 
     def _bind_narrow(self, old: Tensor, coded: Coded) -> None:
         self.new[old], self.narrow[old] = coded.codes, coded
-        coded.codes.name, coded.codes.role = coded.codes.name or old.name, old.role
+        coded.codes.name, coded.codes.role = coded.codes.name or old.name, old.role or coded.codes.role
         self._pair(old, coded.codes, coded.scales)
 
     def declare(self, graph: Graph, name: str, tensor: Tensor) -> None:
@@ -116,10 +119,11 @@ class Narrower(Rewriter):
 
     def result(self, tensor: Tensor) -> Tensor:
         """Only an output with a role, which the chip itself takes up again, is narrow."""
-        if tensor.role and tensor in self.narrow:
-            return self.new[tensor]
-        new = self.get(tensor).astype(tensor.dtype)
-        self._pair(tensor, new)
+        dtype = self._narrow_type(tensor) if tensor.role else None
+        scale = self._scale(tensor, dtype) if dtype else None
+        new = self._recoded(tensor, dtype, scale) if dtype else self.get(tensor).astype(tensor.dtype)
+        new.role = tensor.role
+        self._pair(tensor, new, scale)
         return new
 
     def _region(self, region: Region, parameters: Iterable[tuple[Tensor, Tensor]] = ()) -> list[Tensor]:

@@ -55,6 +55,7 @@ class Storage:
         self._kept_wide = set(map(viewed, [*scores, *graph.outputs.values()]))
         self.stored: set[Tensor] = set()
         self.shares_scale = {graph.overwrites[name]: graph.outputs[name] for name in graph.overwrites}
+        self.shares_scale |= {viewed(t): t for t in graph.outputs.values() if t.role and viewed(t) is not t}
         for node in self.nodes:
             self._store_operands(node)
         self._follow_layers(store_at_reductions=True)
