@@ -74,7 +74,7 @@ class Systolic(Matrix, kind="systolic"):
         if self.pass_rows:  # an instruction for each pass, so only the innermost axes fill the array
             passes, rest = np.divmod(last[0], self.pass_rows)
             shortest = self.min_pass * rate
-            m = m / last[0] * (passes * max(self.pass_rows, shortest) + (rest > 0) * np.maximum(rest, shortest))
+            m = m / last[0] * (passes * np.maximum(self.pass_rows, shortest) + (rest > 0) * np.maximum(rest, shortest))
             k = k / last[1] * ceil(last[1] / self.rows) * self.rows
         down, across, streamed = {"ws": (k, n, m), "os": (m, n, k), "is": (k, m, n)}[self.dataflow]
         folds = batch * ceil(down / self.rows) * ceil(across / self.cols)

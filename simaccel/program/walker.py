@@ -34,20 +34,22 @@ class Chunk(NamedTuple):
 
 
 class Shortcut(NamedTuple):
-    """Leave out a loop's rounds from `skip` up to `resume`. Those from `sample` up to `skip` stand for them.
+    """Leave out a loop's rounds from `skip` up to `resume`. Each from `sample` up to `skip` stands for as many.
 
-    It applies whenever the loop has more than `resume` rounds.
+    It applies whenever the loop has more than `resume` rounds. If `spread`, those that stand for others are taken
+    evenly from all of them.
     """
 
     sample: int
     skip: int
     resume: int
+    spread: bool = False
 
 
 class _State(NamedTuple):
     cursor: np.ndarray
     register: np.ndarray
-    loop: np.ndarray  # (rounds this time, rounds ended in all, and a Shortcut)
+    loop: np.ndarray  # (rounds this time, rounds ended in all, the present round, and a Shortcut)
     weight: np.ndarray  # by loop, the weight outside it; last, the present one
     latest: np.ndarray  # by command, the id of its latest run on its first core
     history: np.ndarray  # `latest` as it was when rounds ended
@@ -56,7 +58,7 @@ class _State(NamedTuple):
 
 
 _PC, _NEXT_ID, _LAST_READ, _SCALARS_USED, _ROWS, _SUBJECT, _LOW, _HIGH, _OPERAND = range(9)
-_ROUNDS, _ENDED, _SAMPLE, _SKIP, _RESUME = range(5)
+_ROUNDS, _ENDED, _ROUND, _SAMPLE, _SKIP, _RESUME, _SPREAD = range(7)
 _DONE, _FULL, _AT_READ, _AT_LABEL, _OUTSIDE, _BAD_SHAPE, _BAD_MULTICAST, _ENDLESS = range(8)
 _FAR = 2.0**62
 
@@ -168,15 +170,16 @@ def _list_waits(columns: Columns, code: Code, state: _State, out: Chunk, run: in
 
 
 @kernel(inline="always")
-def _is_shortened(state: _State, loop: int) -> bool:
-    return state.loop[loop, _RESUME] < state.loop[loop, _ROUNDS]
-
-
-@kernel(inline="always")
-def _begin_round(state: _State, loop: int, index: int) -> None:
-    sample, skip, resume = state.loop[loop, _SAMPLE], state.loop[loop, _SKIP], state.loop[loop, _RESUME]
-    share = (resume - sample) / (skip - sample) if sample <= index < skip and _is_shortened(state, loop) else 1.0
-    state.weight[-1] = state.weight[loop] * share
+def _begin_round(state: _State, number: int, index: int) -> int:
+    """Begin a loop's round `index`, or the one that a shortcut leads to. Returns the value of the loop's variable."""
+    loop, share = state.loop[number], 1
+    if loop[_SKIP] and loop[_RESUME] < loop[_ROUNDS]:
+        index = loop[_RESUME] if index == loop[_SKIP] else index
+        if loop[_SAMPLE] <= index < loop[_SKIP]:
+            share = (loop[_RESUME] - loop[_SAMPLE]) // (loop[_SKIP] - loop[_SAMPLE])
+    loop[_ROUND], state.weight[-1] = index, state.weight[number] * share
+    taken = index - loop[_SAMPLE]
+    return index + loop[_SPREAD] * (taken * (share - 1) + (taken + share // 2) % share)
 
 
 @kernel(_nrt=False)
@@ -235,22 +238,18 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
                 place = code.ring[ring, 3] + state.loop[subject, _ENDED] % code.ring[ring, 2]
                 state.history[place] = state.latest[code.ring[ring, 0]]
             state.loop[subject, _ENDED] += 1
-            index = register[code.loop[subject, 0]] + 1
-            if index == state.loop[subject, _SKIP] and _is_shortened(state, subject):
-                index = state.loop[subject, _RESUME]
+            index = state.loop[subject, _ROUND] + 1
             state.weight[-1] = state.weight[subject]
             if value <= 0 and index < state.loop[subject, _ROUNDS]:
-                register[code.loop[subject, 0]] = index
-                _begin_round(state, subject, index)
+                register[code.loop[subject, 0]] = _begin_round(state, subject, index)
                 cursor[_PC] = line[5]
             elif value <= 0 and code.loop[subject, 3]:
                 return _ENDLESS
         elif value <= 0:
             cursor[_PC] = line[5]
         elif opcode == t.ENTER:
-            state.loop[subject, _ROUNDS], register[code.loop[subject, 0]] = value, 0
-            state.weight[subject] = state.weight[-1]
-            _begin_round(state, subject, 0)
+            state.loop[subject, _ROUNDS], state.weight[subject] = value, state.weight[-1]
+            register[code.loop[subject, 0]] = _begin_round(state, subject, 0)
     return _DONE
 
 
@@ -275,7 +274,7 @@ class Walker:
         self.label: Label | None = None
         self.at_read = False
         engines = tables.cores * len(tables.queues)
-        loops = np.zeros((len(tables.loops), 5), np.int64)
+        loops = np.zeros((len(tables.loops), _SPREAD + 1), np.int64)
         for loop, shortcut in (shortcuts or {}).items():
             loops[tables.number[loop], _SAMPLE:] = shortcut
         self._state = _State(

@@ -25,7 +25,10 @@ from simaccel.timing.demands import Demands
 
 # Effort is the host's time, in runs.
 _WORTH_SAVING = 2000
-_LEAST_SAMPLE = 96  # runs on each core
+_LEAST_SAMPLE = 100
+# What all of a program's samples should come to, where rounds differ by their addresses or as cores drift apart.
+_BANKED_SAMPLES, _MULTICORE_SAMPLES = 24_000, 120_000
+_LONG_ROUND = 2**18  # bytes, over which it matters little what rows the round before left open
 _BURSTS_A_RUN = 200
 _REFRESH_ERROR = 0.003  # the most that one refresh more or less may change a sample by
 _NEIGHBOURS = 12  # items on either side of a loop that may overlap it
@@ -102,7 +105,8 @@ class Planner:
             self._rounds[loop.index] = (bounds(loop.rounds)[1] if known else _MOST_CELLS + 1) if varies else rounds
             self._typical[loop.index] = max(rounds - 1, 0) // 2
         self._loads: dict[object, _Load] = {}
-        if not exact and any(rounds > 4 for rounds in self._rounds.values()):
+        self._long_loops = sum(rounds > 4 for rounds in self._rounds.values())
+        if self._long_loops and not exact:
             self._estimate_commands()
             self._plan(tables.program.body, 1)
         self.runs = self._count(tables.program.body)
@@ -115,7 +119,7 @@ class Planner:
         return branch.if_true if _evaluate(branch.condition, self._typical) > 0 else branch.if_false
 
     def _kept(self, loop: Loop) -> int:
-        rounds, (_, skip, resume) = int(_evaluate(loop.rounds, self._typical)), self.shortcuts.get(loop, (0, 0, 0))
+        rounds, (_, skip, resume, _) = int(_evaluate(loop.rounds, self._typical)), self.shortcuts.get(loop, (0,) * 4)
         return rounds - (resume - skip) if rounds > resume else max(rounds, 0)
 
     def _count(self, items: Sequence[Item]) -> int:
@@ -178,12 +182,12 @@ class Planner:
             least_skipped = _WORTH_SAVING / (repeats * self._loads[loop].effort)
             if self._rounds[loop.index] - 3 > least_skipped:
                 neighbours = [*items[max(place - _NEIGHBOURS, 0) : place], *items[place + 1 : place + 1 + _NEIGHBOURS]]
-                shortcut = self._shortcut(loop, neighbours)
+                shortcut = self._shortcut(loop, neighbours, repeats)
                 if shortcut and shortcut.resume - shortcut.skip > max(least_skipped, self._rounds[loop.index] / 4):
                     chosen[loop] = shortcut
         self.shortcuts |= chosen
 
-    def _shortcut(self, loop: Loop, neighbours: list[Item]) -> Shortcut | None:
+    def _shortcut(self, loop: Loop, neighbours: list[Item], repeats: int) -> Shortcut | None:
         inside, load, rounds = list(flatten([loop])), self._loads[loop], self._rounds[loop.index]
         if any(isinstance(item, self._recorded) for item in inside):
             return None
@@ -197,23 +201,31 @@ class Planner:
         commands = [item for item in inside if isinstance(item, Command)]
         waits = [wait for command in commands for wait in command.waits]
         depth = max((wait.distance for wait in waits if wait.loop is loop), default=0)
+        own = self._load([item for item in loop.body if not isinstance(item, Loop)])
+        if sum(own.cycles.values()) < period / 4:  # nothing waits for the buffers that rotate with this loop
+            depth = min(depth, 1)
         depth = max(depth, round(max((wait.distance for wait in waits), default=1) * len(commands) / load.runs))
         depth = max(depth, isinstance(loop.until, Expr))
         warm = max(depth, 1) + math.ceil(2 * overlap / period - 0.25)
         if self.hw.cache:
             warm += math.ceil(2 * self.hw.cache.size / load.size) if load.size else 0
-        sample = math.ceil(_LEAST_SAMPLE / load.runs)
+        budget = _MULTICORE_SAMPLES if len(cores) > 1 else _BANKED_SAMPLES * self._banked
+        sample = math.ceil(max(_LEAST_SAMPLE * len(cores), budget / self._long_loops / repeats) / load.effort)
         if isinstance(self.hw.dram, BankedDram) and load.size:
             device = self.hw.dram.device
             refresh = device.timing.refresh_stall * device.clock_ns * 1e-9 * self.hw.clock
-            sample = max(sample, 2, math.ceil(refresh / _REFRESH_ERROR / period))
+            sample = max(sample, math.ceil(refresh / _REFRESH_ERROR / period))
         best = None
         for repeat, low, high in self._steady_stretches(loop, inside):
             step = math.lcm(repeat, max(depth, 1))
-            start, length = max(warm, low + depth), -(-sample // step) * step
-            copies = (min(high - depth, rounds - 1) - start) // length
+            start = max(warm, low + depth)
+            span, least = min(high - depth, rounds - 1) - start, -(-sample // step) * step
+            # A slightly longer sample may leave fewer rounds over.
+            length = min(range(least, 2 * least, step), key=lambda length: length + 2 * (span % length))
+            copies = span // length
             if copies > 1 and (best is None or (copies - 1) * length > best.resume - best.skip):
-                best = Shortcut(start, start + length, start + copies * length)
+                spread = repeat == 1 and load.size >= _LONG_ROUND and not self.hw.cache
+                best = Shortcut(start, start + length, start + copies * length, spread)
         return best
 
     def _steady_stretches(self, loop: Loop, inside: list[Item]) -> Iterator[tuple[int, int, int]]:
