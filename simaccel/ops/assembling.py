@@ -36,7 +36,7 @@ def _scalar(value: Any, what: str) -> Tensor:
 
 @operator
 def fill(shape: Any, value: Any, dtype: Any = None) -> Tensor:
-    """`value` everywhere, in its own type. The elements of `shape` are the extents; an input's must be given."""
+    """`value` everywhere, in its own type. The elements of `shape`, read flat, are the extents."""
     expect(value is not None, "fill needs a value")
     typed = value if dtype is None else value.astype(dtype) if isinstance(value, Tensor) else constant(value, dtype)
     scalar = _scalar(typed, "what fills a tensor")

@@ -147,7 +147,7 @@ def gather_padding(
 
 @operator
 def pad_empty_samples(lengths: Any, *features: Any) -> tuple[Tensor, ...]:
-    """Gives each empty segment one row of zeros. Returns the lengths, then each feature. An input's must be given."""
+    """Gives each empty segment one row of zeros. Gives the new lengths, then each feature."""
     lengths = as_tensor(lengths)
 
     def build(given: np.ndarray) -> list[Tensor]:
