@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
 import yaml
 
-from simaccel.analysis import text
 from simaccel.analysis.report import page
 from simaccel.explore.table import Row, StudyResult, figure
 from simaccel.files import StrPath
+
+_FITTING_ROUNDS = 200
 
 
 def write_study_report(path: StrPath, result: StudyResult) -> None:
@@ -51,23 +52,34 @@ def _fronts(result: StudyResult, rows: list[Row]) -> Iterator[str]:
 
 
 def _effects(result: StudyResult, rows: list[Row]) -> Iterator[str]:
-    """For each key and objective, the geometric mean at each value, as a multiple of that at the first."""
-    for group, values in result.study.vary.items():
-        key = group.partition("+")[0].strip()
-        at_value = defaultdict(list)
-        for row in rows:
-            at_value[row[key]].append(row)
-        series = []
-        for number, goal in enumerate(_goals(result, rows)):
-            means = {
-                position: statistics.geometric_mean(row[goal] or 1e-300 for row in at_value[value])
-                for position, value in enumerate(values)
-                if at_value[value]
-            }
-            first = next(iter(means.values()))
-            points = [
-                (position, mean / first, f"{group} = {values[position]}\nmean {goal}: {text.scaled(mean)}")
-                for position, mean in means.items()
-            ]
-            series.append(page.Series(goal, page.colour(number), points, line=True))
-        yield page.section(f"Effect of {group}", page.scatter(group, "mean, relative to the first", series, values))
+    vary, goals = result.study.vary, _goals(result, rows)
+    designs = np.array([result.study.design(row) for row in rows], int)
+    by_goal = [effects(designs, np.array([row[goal] for row in rows], float)) for goal in goals]
+    for axis, (group, values) in enumerate(vary.items()):
+        series = [
+            page.Series(
+                goal,
+                page.colour(number),
+                [(at, factor, f"{group} = {values[at]}\n{goal} x{factor:.3g}") for at, factor in found[axis].items()],
+                line=True,
+            )
+            for number, (goal, found) in enumerate(zip(goals, by_goal))
+        ]
+        yield page.section(f"Effect of {group}", page.scatter(group, "relative to the first value", series, values))
+
+
+def effects(designs: np.ndarray, figures: np.ndarray) -> list[dict[int, float]]:
+    """For each key, the factor by which each of its values multiplies the figure, against the first value.
+
+    The factors are fitted together, by least squares on logarithms, so that points missing from the grid do not pass
+    one key's effect off as another's.
+    """
+    left = np.log(np.maximum(figures, 1e-30))
+    levels = [np.unique(column, return_inverse=True, return_counts=True) for column in designs.T]
+    terms = [np.zeros(len(seen)) for seen, _, _ in levels]
+    for _ in range(_FITTING_ROUNDS):
+        for term, (_, level, counts) in zip(terms, levels):
+            step = np.bincount(level, left) / counts
+            term += step
+            left -= step[level]
+    return [dict(zip(seen.tolist(), np.exp(term - term[0]).tolist())) for term, (seen, _, _) in zip(terms, levels)]

@@ -169,6 +169,10 @@ class Study(_Section):
         chosen = zip(self.vary.items(), design)
         return {key: values[position] for (group, values), position in chosen for key in _keys(group)}
 
+    def design(self, values: Mapping[str, Any]) -> Design:
+        """The inverse of `values`."""
+        return tuple(choices.index(values[_keys(group)[0]]) for group, choices in self.vary.items())
+
     def broken(self, totals: Mapping[str, Any]) -> str:
         """The constraints that these figures break, as text."""
         return "; ".join(str(rule) for rule in map(Constraint.parse, self.constraints) if rule.is_broken(totals))

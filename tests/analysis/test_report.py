@@ -24,15 +24,14 @@ addEventListener("error", (event) => errors.push(event.message));
 drawn.then(() => {
   const ink = (it) => it.getContext("2d").getImageData(0, 0, it.width, it.height).data.filter(Boolean).length;
   const charts = [...document.querySelectorAll("canvas")].map((canvas) => {
-    const box = canvas.getBoundingClientRect(), whole = canvas.toDataURL(), started = performance.now();
+    const box = canvas.getBoundingClientRect(), whole = canvas.toDataURL();
     const at = (x, y) => ({ clientX: box.left + x * box.width, clientY: box.top + y * box.height });
     canvas.dispatchEvent(new WheelEvent("wheel", { deltaY: -3000, ...at(0.5, 0.5) }));
     dispatchEvent(new Event("resize"));
-    const milliseconds = performance.now() - started;
     for (let step = 0; step < 400 && (!step || tip.hidden); step++)
       canvas.dispatchEvent(new PointerEvent("pointermove", at((step % 20) / 20, Math.floor(step / 20) / 20)));
     const zooms = canvas.toDataURL() !== whole;
-    return { kind: canvas.ariaLabel, ink: ink(canvas), zooms, tip: tip.textContent, milliseconds };
+    return { kind: canvas.ariaLabel, ink: ink(canvas), zooms, tip: tip.textContent };
   });
   document.querySelector("th").click();
   document.body.dataset.probe = JSON.stringify({ charts, errors, images: document.images.length });
@@ -95,10 +94,9 @@ def test_a_large_report_draws_zooms_and_tells_in_a_browser(tmp_path, kind):
     (copies(340_000) if "commands" in kind else study(tmp_path, 100)).write_report(path)
     page = path.read_text()
     assert len(page) < 10e6
-    assert '<canvas role="img" aria-label="scatter" style=' in in_browser(path)  # the page's policy lets its script run
+    assert re.search("<canvas[^>]* width=", in_browser(path))  # the page's policy lets its script run
     path.write_text(re.sub('<meta http-equiv="Content-Security-Policy"[^>]*>', "", page) + PROBE)
     probe = json.loads(html.unescape(re.search('data-probe="([^"]*)"', in_browser(path))[1]))
-    print([round(chart["milliseconds"]) for chart in probe["charts"]], len(page))
     assert (probe["errors"], probe["images"]) == ([], 0)
     assert len(probe["charts"]) >= 3
     for chart in probe["charts"]:

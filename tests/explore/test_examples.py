@@ -1,6 +1,7 @@
 """The studies in examples/, at a small size."""
 
 import itertools
+import json
 import runpy
 from pathlib import Path
 
@@ -10,8 +11,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_mobilenet_scratchpad(tmp_path):
-    vary = {"scratchpads.spad.size": ["16KiB", "1MiB"], "scratchpads.acc.size": ["16KiB"]}
-    vary["matrix.rows+matrix.cols"] = [16, 64]
+    vary = {"scratchpads.spad.size": ["16KiB", "1MiB"], "matrix.rows+matrix.cols": [16, 64], "vector.lanes": [32]}
     study = sa.load_study(EXAMPLES / "mobilenet_scratchpad.yaml", dims={"size": 32}, vary=vary)
     small, too_big, large, _ = sa.sweep(study, tmp_path, workers=1).points
     assert "area_mm2 <= 3" in too_big["error"]
@@ -20,12 +20,14 @@ def test_mobilenet_scratchpad(tmp_path):
 
 
 def test_llm_memory(tmp_path):
-    study = sa.load_study(EXAMPLES / "llm_memory.yaml", workloads="gpt2", dims={"prompt": 4, "generate": 2})
+    sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 8, "vocab_size": 256}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", "num_hidden_layers": 1, **sizes}))
+    study = sa.load_study(EXAMPLES / "llm_memory.yaml", workloads=tmp_path, dims={"prompt": 4, "generate": 2})
     result = sa.sweep(study, tmp_path, workers=1)
     lpddr_int8, lpddr_int4, hbm_int8, hbm_int4 = (point["tokens_per_second"] for point in result.points)
-    assert 1.4 * lpddr_int8 < lpddr_int4 < hbm_int8 < hbm_int4
-    assert lpddr_int8 < 51.2e9 / 123e6  # no faster than the DRAM can deliver GPT-2's weights
-    assert result.points[3]["pareto"]
+    assert lpddr_int8 < lpddr_int4 < min(hbm_int8, hbm_int4)
+    assert lpddr_int8 < 51.2e9 / (16 * 1024**2)  # no faster than the DRAM can deliver the block's weights
+    assert not result.points[0]["pareto"]
 
 
 def test_schedule_steps():

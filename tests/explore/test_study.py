@@ -6,6 +6,7 @@ import pytest
 
 import simaccel as sa
 from simaccel.explore.pareto import hypervolume, on_front
+from simaccel.explore.report import effects
 from simaccel.explore.search import minimise
 
 
@@ -19,6 +20,13 @@ def test_hypervolume_counts_the_dominated_cells():
     costs = np.random.default_rng(1).integers(0, 6, (12, 3))
     cells = sum((costs <= cell).all(axis=1).any() for cell in itertools.product(range(5), repeat=3))
     assert hypervolume(costs, np.full(3, 5)) == cells
+
+
+def test_effects_are_right_where_the_grid_has_holes():
+    designs = np.array([(a, b) for a in range(3) for b in range(3) if a + b < 3])
+    first, second = effects(designs, 7 * 2.0 ** designs[:, 0] * 0.9 ** designs[:, 1])
+    assert first == pytest.approx({0: 1, 1: 2, 2: 4})
+    assert second == pytest.approx({0: 1, 1: 0.9, 2: 0.81})
 
 
 def roofline_chip(design):

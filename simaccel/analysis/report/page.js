@@ -3,9 +3,12 @@
 
 const FAINT = "#667085", LINE = "#e8ebf0";
 const tip = document.getElementById("tip");
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const short = (value) => (value && Math.abs(value) < 1e-3 ? value.toExponential(1) : compact.format(value).replace("B", "G"));
 const whole = (value) => Math.round(value).toLocaleString("en");
+
+function short(value) {
+  const power = value && (value < 0.1 || value >= 1000) ? Math.floor(Math.log10(value) / 3 + 1e-9) : 0;
+  return `${+(value / 1000 ** power).toPrecision(4)}${power ? ("pnµm kMGTP"[power + 4] ?? `e${3 * power}`) : ""}`;
+}
 
 function tell(event, text) {
   tip.hidden = !text;
