@@ -97,6 +97,11 @@ class Device(Section):
             raise BadKey("timing.REFI", "leaves no time between refreshes")
         return self
 
+    @property
+    def striped_groups(self) -> int:
+        """How many bank groups neighbouring bursts go round."""
+        return 1 if self.shift("bank_group") else self.geometry.bank_group
+
     def shift(self, field: str) -> int:
         """The lowest bit of a field, in a burst's number within its channel."""
         below = self.mapping[: [*self.mapping, "row"].index(field)]
@@ -126,11 +131,15 @@ def _extended(own: dict[str, Any]) -> dict[str, Any]:
 
 
 class BankedDram(Section):
-    """`device` is the name of a file in configs/dram, or a mapping like one. `channels` replaces its number."""
+    """`device` is the name of a file in configs/dram, or a mapping like one. `channels` replaces its number.
+
+    If `hashed`, higher address bits stir the choice of channel and bank, so that no stride keeps hitting the same.
+    """
 
     kind: Literal["banked"] = "banked"
     device: Device
     channels: Channels | None = None
+    hashed: bool = False
 
     @field_validator("device", mode="before")
     @classmethod
@@ -153,7 +162,7 @@ class BankedDram(Section):
 
     @property
     def validated(self) -> bool:
-        return self.device.validated
+        return self.device.validated and not self.hashed
 
     @property
     def burst_bytes(self) -> int:
@@ -190,42 +199,27 @@ class BankedDram(Section):
             grain = np.minimum(alignment, size)
             return (np.ceil(run / grain) - 1) * (grain / size) + 1
 
-        def reach(size: int, count: int) -> Any:
-            """How many of `count` interleaved blocks all runs touch: a stride of a power of two misses some."""
-            return np.minimum(
-                blocks(size) * np.clip(size * (count & -count) / alignment, 1, count) * (count // (count & -count)),
-                count,
-            )
+        def reach(size: int, count: int, hashed: bool) -> Any:
+            """Over how many of `count` interleaved blocks the runs spread: a power of two as a stride misses some."""
+            missed = 1 if hashed else np.minimum(np.maximum(alignment / size, 1), count & -count)
+            return np.minimum(blocks(size) * np.minimum(count / missed, runs), count).clip(1)
 
-        bursts = runs * blocks(burst) * (run_bytes > 0)
-        used_channels = reach(piece, channels)
-        striped = device.shift("bank_group") == 0
-        groups = reach(burst, geometry.bank_group) if striped else 1
-        # A stripe is the addresses that share one row in each of the banks that neighbouring bursts go to.
-        stripe = (channels * burst * geometry.column) << device.shift("column")
+        bursts, groups = runs * blocks(burst) * (run_bytes > 0), reach(burst, device.striped_groups, False)
+        used_channels = reach(piece, channels, self.hashed)
+        # A stripe is the addresses that lie in one row of each of the banks that neighbouring bursts go to.
+        columns = geometry.column << device.shift("column")
+        stripe = channels * burst * columns
         stripes = np.minimum(runs * blocks(stripe), np.ceil(((runs - 1.0) * stride + run) / stripe))
-        rows = np.minimum(
-            bursts, stripes * groups * np.where(stride < stripe, used_channels, np.minimum(blocks(piece), channels))
-        )
-        banks = groups * reach(
-            stripe, 1 << device.shift("row") - device.shift("column") - geometry.column.bit_length() + 1
-        )
-        gap = np.maximum(timing.burst, timing.CCD_L / groups)
-        row_cycle = (
-            np.maximum(
-                timing.RAS,
-                timing.RCD + timing.RTP + (bursts / np.maximum(rows, 1) - 1) * max(timing.burst, timing.CCD_L),
-            )
-            + timing.RP
-        )
-        opening = rows * np.maximum(timing.activate_gap, row_cycle / banks * (stripes > 1))
-        busy = np.maximum(bursts * gap, opening) / used_channels
-        alone = busy
+        rows = stripes * groups * np.where(stride < stripe, used_channels, np.minimum(blocks(piece), channels))
+        rows = np.minimum(rows, bursts)
+        banks = groups * reach(stripe, (1 << device.shift("row")) // columns, self.hashed)
+        hits = (bursts / np.maximum(rows, 1) - 1) * max(timing.burst, timing.CCD_L)
+        row_cycle = np.maximum(timing.RAS, timing.RCD + hits + timing.RTP) + timing.RP
+        opening = rows * np.maximum(timing.activate_gap, row_cycle / banks * (stripes > banks / groups))
+        alone = busy = np.maximum(bursts * np.maximum(timing.burst, timing.CCD_L / groups), opening) / used_channels
         if outstanding:
-            waiting = (
-                bursts * (1 + timing.CL + timing.burst)
-                + np.minimum(bursts, rows * outstanding) * (timing.RP + timing.RCD) / 2
-            )
+            delayed = np.minimum(bursts, rows * outstanding)  # by a row miss; about half of it shows
+            waiting = bursts * (1 + timing.CL + timing.burst) + delayed * (timing.RP + timing.RCD) / 2
             alone = np.maximum(busy, waiting / outstanding)
         seconds = device.clock_ns * 1e-9 * timing.REFI / (timing.REFI - timing.refresh_stall)
         return busy * seconds, alone * seconds
