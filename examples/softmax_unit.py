@@ -1,4 +1,4 @@
-"""Adds a softmax unit to `edge`, and asks what it buys BERT. Both runs are checked against the reference.
+"""What does a softmax unit buy BERT, on an `edge` with a narrow vector unit? Both runs are checked.
 
 python examples/softmax_unit.py [TOKENS]
 simaccel run bert_base --plugin examples/softmax_unit.py --set units.softmax.kind=softmax --set units.softmax.lanes=64
@@ -36,8 +36,8 @@ class SoftmaxUnit(Unit, kind="softmax"):
 
 def compare(workload="bert_base", **dims):
     """The results without the unit and with it."""
-    plain = sa.load_config("edge")
-    extended = sa.load_config("edge", overrides={"units.softmax": {"kind": "softmax", "lanes": 64}})
+    plain = sa.load_config("edge", overrides={"vector.lanes": 4})
+    extended = sa.load_config(plain, overrides={"units.softmax": {"kind": "softmax", "lanes": 64}})
     return [sa.simulate(workload, hw, dims=dims, check=True) for hw in (plain, extended)]
 
 

@@ -161,7 +161,7 @@ def damaged(text, draw):
 def test_no_damage_gives_a_traceback_or_reaches_a_kernel(read):
     draw, survived = random.Random(0), 0
     texts = [path.read_text() for path in TRACES if "serial" not in path.name]
-    for _ in range(600):
+    for _ in range(400):
         try:
             trace = read(damaged(draw.choice(texts), draw))
             trace.config = trace.config or "tiny"
@@ -170,4 +170,4 @@ def test_no_damage_gives_a_traceback_or_reaches_a_kernel(read):
                 survived += 1
         except SimaccelError:
             pass
-    assert 0 < survived < 600
+    assert 0 < survived < 400

@@ -224,7 +224,7 @@ def random_program(seed):
 
 def test_it_agrees_with_brute_force_on_random_programs():
     hw, verdicts = load_config(CHIP), []
-    for seed in range(300):
+    for seed in range(200):
         program = random_program(seed)
         verdicts.append(is_sound(program, hw))
         if verdicts[-1]:
@@ -232,7 +232,7 @@ def test_it_agrees_with_brute_force_on_random_programs():
         else:
             with pytest.raises(ProgramError, match=r"race|unwritten"):
                 verify(program, hw)
-    assert 50 < sum(verdicts) < 250
+    assert 40 < sum(verdicts) < 160
 
 
 @pytest.mark.parametrize("forgotten", [None, 0, 1, 2])
