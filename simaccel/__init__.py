@@ -17,6 +17,7 @@ from simaccel.errors import (
     UnsupportedError,
     WorkloadError,
 )
+from simaccel.version import __version__
 
 if TYPE_CHECKING:
     from simaccel import ops, testing
@@ -36,8 +37,6 @@ if TYPE_CHECKING:
     from simaccel.program.builder import Builder
     from simaccel.program.trace import read_trace, write_trace
 
-__version__ = "0.1.0"
-
 __all__ = [
     "Builder",
     "CheckError",
@@ -51,6 +50,7 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "WorkloadError",
+    "__version__",
     "compare",
     "explain",
     "load_config",

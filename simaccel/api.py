@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -51,7 +50,7 @@ def simulate(
         source = load(workload, dims=dims, inputs=inputs, precision=precision, seed=seed)
         hw = given_hardware or load_config(default_config(source))
     if mapping and isinstance(source, Trace):
-        raise WorkloadError(f"a trace is mapped already, so it cannot take the mapping {os.fspath(mapping)!r}")
+        raise WorkloadError(f"a trace is mapped already, so it cannot take the mapping {mapping}")
     with _stage("compile", host, progress):
         commands = source.program if isinstance(source, Trace) else compiler.compile_graph(source, hw, mapping)
     values = None

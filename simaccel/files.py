@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from simaccel.errors import SimaccelError
 
-StrPath = str | os.PathLike[str]
+StrPath = str | Path
 
 
 def is_trace_file(workload: Any) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import importlib
-import importlib.util
 import os
 import signal
 import sys
@@ -13,7 +12,8 @@ from typing import Annotated
 
 import typer
 
-from simaccel import SimaccelError, __version__
+from simaccel.errors import SimaccelError
+from simaccel.version import __version__
 
 _SUBCOMMANDS = ("run", "compare", "explain", "inspect", "lower", "llm", "sweep", "search", "calibrate", "list")
 _MODULES = {"search": "sweep"}
@@ -43,10 +43,9 @@ def _application(first_argument: str) -> typer.Typer:
     )
     app.callback()(_root)
     for name in [first_argument] if first_argument in _SUBCOMMANDS else _SUBCOMMANDS:
-        if importlib.util.find_spec(f"simaccel.cli.{_MODULES.get(name, name)}"):  # TEMPORARY
-            module = importlib.import_module(f"simaccel.cli.{_MODULES.get(name, name)}")
-            command = getattr(module, name, None) or getattr(module, f"{name}_")
-            app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
+        module = importlib.import_module(f"simaccel.cli.{_MODULES.get(name, name)}")
+        command = getattr(module, name, None) or getattr(module, f"{name}_")
+        app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
 
 

@@ -21,8 +21,9 @@ def inspect(
         from simaccel.analysis.inventory import inventory
         from simaccel.api import load
         from simaccel.plugins import load_plugins
+        from simaccel.program.trace import Trace
 
         load_plugins(plugin or ())
         progress("load", None)
         source = load(workload, dims=options.dimensions(dim), inputs=options.arrays(given), precision=precision)
-    terminal.present(inventory(getattr(source, "program", source)), json, csv)
+    terminal.present(inventory(source.program if isinstance(source, Trace) else source), json, csv)

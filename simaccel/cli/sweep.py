@@ -105,7 +105,8 @@ def _command(searches: bool, description: str) -> Callable[..., None]:
             make_folder(output)
         options.require_outputs(report, keep=[study_file, config, mapping, *(workloads or ())])
         with progress_bar() as progress:
-            from simaccel import search, sweep
+            from simaccel.explore.search import search
+            from simaccel.explore.sweep import sweep
 
             explore = search if searches else sweep
             result = explore(

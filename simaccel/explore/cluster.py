@@ -148,5 +148,5 @@ def _local_cluster(simulators: int) -> LocalCluster:
         silence_logs=logging.CRITICAL,
     )
     for server in [cluster.scheduler, *cluster.workers.values()]:
-        cluster.loop.add_callback(server.http_server.stop)  # Dask serves HTTP even with no dashboard
+        server.loop.add_callback(server.http_server.stop)  # Dask serves HTTP even with no dashboard
     return cluster

@@ -54,7 +54,7 @@ class Points(contextlib.AbstractContextManager["Points"]):
         with sources.recording([*plugins, *filter(None, [study.mapping])]) as shared:
             load_plugins(plugins)
         self._setting = Setting(
-            sources.code_version(), os.getcwd(), tuple(map(os.fspath, plugins)), study.mapping, study.exact, study.seed
+            sources.code_version(), os.getcwd(), tuple(map(str, plugins)), study.mapping, study.exact, study.seed
         )
         in_order = sources.digest([*plugins, *filter(None, [study.mapping]), *shared])
         self._common = (self._setting.version, in_order, study.exact, study.seed)

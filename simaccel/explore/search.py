@@ -82,8 +82,8 @@ def minimise(
         designs = _shortlist(proposals, costs, wanted, shape, chance)
         for design, cost in zip(designs, evaluate(designs)):
             costs[design] = cost
-            keys = {"params": dict(zip(space, design)), "distributions": dict(space)}
-            learner.add_trial(optuna.trial.create_trial(**keys, values=[min(value, _HOPELESS) for value in cost]))
+            params, values = dict(zip(space, design)), [min(value, _HOPELESS) for value in cost]
+            learner.add_trial(optuna.trial.create_trial(params=params, distributions=dict(space), values=values))
     return costs
 
 

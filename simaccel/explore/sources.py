@@ -16,12 +16,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import simaccel
 from simaccel.errors import SimaccelError
 from simaccel.hardware.dram import CONFIGS
 from simaccel.plugins import ENTRY_POINTS
+from simaccel.version import __version__
 
-_PACKAGE = Path(simaccel.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _recordings: list[set[str]] = []
 
 
@@ -47,7 +47,7 @@ def code_version() -> str:
         folders = found and found.submodule_search_locations
         files += [path for folder in folders or () for path in sorted(Path(folder).rglob("*.py"))]
         files += [Path(found.origin)] if found and found.origin and not folders else []
-    return f"{simaccel.__version__}+{digest(files)[:16]}"
+    return f"{__version__}+{digest(files)[:16]}"
 
 
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -109,6 +109,6 @@ def _source(path: str) -> str:
 def _is_users(path: str, folders: tuple[str, ...]) -> bool:
     """Libraries also read their own files, the system's, and settings and caches in hidden folders."""
     libraries = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages(), _PACKAGE, CONFIGS]
-    if path.startswith(tuple(os.path.join(folder, "") for folder in libraries)) or not os.path.isfile(path):
+    if path.startswith(tuple(os.path.join(str(folder), "") for folder in libraries)) or not os.path.isfile(path):
         return False
     return path.startswith(folders) or not (f"{os.sep}." in path or path.startswith(("/proc/", "/sys/", "/etc/")))

@@ -76,7 +76,8 @@ def _simulate(job: Job, setting: Setting) -> Outcome:
     workload = _loaded(variant, setting.seed)
     common: dict[str, Any] = {"exact": setting.exact, "mapping": setting.mapping}
     if llm.is_llm(variant.workload):
-        result: Any = llm.simulate_llm(workload, hardware, precision=variant.precision, **dict(variant.dims), **common)
+        common.update(variant.dims, precision=variant.precision)
+        result: Any = llm.simulate_llm(workload, hardware, **common)
     else:
         result = api.simulate(workload, hardware, **common)
     return result.totals() | {"notes": result.notes}

@@ -10,9 +10,9 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simaccel import __version__
 from simaccel.analysis.text import Figure, printable, words
 from simaccel.files import StrPath, atomic_write
+from simaccel.version import __version__
 
 COLOURS = ("#3b6fd4", "#2aa58b", "#e8833a", "#d1495b", "#8e6bbf", "#d9b12b", "#4fb3d9", "#8c6d52", "#d47bb5", "#7a8699")
 GREY = "#c3c9d4"

@@ -72,12 +72,13 @@ def _on_roofline(layer: LayerResult) -> tuple[float, float, str]:
 
 
 def _totals(result: Result) -> Iterator[str]:
-    for label, parts in [
-        ("Cycles on the critical path", result.attribution),
-        ("Energy", result.energy_breakdown),
-        ("Area", result.area_breakdown),
-        ("DRAM bytes", result.dram.bytes_by_role),
-    ]:
+    wholes: dict[str, Mapping[str, float]] = {
+        "Cycles on the critical path": result.attribution,
+        "Energy": result.energy_breakdown,
+        "Area": result.area_breakdown,
+        "DRAM bytes": result.dram.bytes_by_role,
+    }
+    for label, parts in wholes.items():
         total = sum(parts.values())
         yield page.remark(label) + page.bar(page.Bar(parts, total)) + _legend(parts, total)
 
