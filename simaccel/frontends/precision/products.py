@@ -13,8 +13,7 @@ from simaccel.graph import Tensor, fold
 from simaccel.graph.primitives import Contract, Reduce, Shape
 from simaccel.graph.tensor import apply
 
-_SUM_BYTES = 4
-_SPILL_SHARE = 0.25  # of the weights' bytes: the most that the sums of their groups may take
+_FEW_SUMS = 0.25  # for each weight: up to this many sums of groups are cheaper to scale than the weights
 
 
 def split_axis(shape: Shape, axis: int, size: int) -> Shape:
@@ -61,8 +60,7 @@ def _grouped(contraction: Contract, a: Coded, b: Coded, group: str) -> Tensor:
     extents = contraction.extents(a.codes.shape, b.codes.shape)
     position = next((i for i, c in enumerate(contraction.result) if c in letters), len(contraction.result))
     by_group = replace(contraction, result=contraction.result[:position] + group + contraction.result[position:])
-    sums_bytes = _SUM_BYTES * math.prod(extents[c] for c in by_group.result)
-    if contraction.sparsity or sums_bytes <= _SPILL_SHARE * weight.codes.nbytes:
+    if contraction.sparsity or math.prod(extents[c] for c in by_group.result) <= _FEW_SUMS * weight.codes.size:
         sums = _contract(by_group, a.codes, b.codes)
         scaled = sums * _on_result(weight.group_scales, letters, by_group.result).broadcast_to(sums.shape).astype(
             sums.dtype
