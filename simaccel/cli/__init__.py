@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import os
@@ -12,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from simaccel.cli import terminal
 from simaccel.errors import SimaccelError
 from simaccel.version import __version__
 
@@ -52,7 +54,8 @@ def _application(first_argument: str) -> typer.Typer:
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit status."""
     try:
-        _application(arguments[0] if arguments else "")([*arguments], prog_name="simaccel")
+        with terminal.reserved() if "--json" in arguments else contextlib.nullcontext():
+            _application(arguments[0] if arguments else "")([*arguments], prog_name="simaccel")
     except SystemExit as stop:
         return int(stop.code or 0)
     except SimaccelError as error:

@@ -17,6 +17,7 @@ from simaccel.errors import ConfigError, SimaccelError, WorkloadError
 from simaccel.explore import sources
 from simaccel.explore.store import Outcome, Store, key_of
 from simaccel.explore.study import LLM_SIZES, Design, Entry, Study
+from simaccel.explore.table import Row
 from simaccel.explore.worker import Job, Setting, Variant, load_variant
 from simaccel.files import StrPath, require_writable
 from simaccel.frontends.arguments import whole_number
@@ -26,7 +27,7 @@ from simaccel.plugins import load_plugins
 if TYPE_CHECKING:
     from simaccel.explore.cluster import Cluster
 
-Row = dict[str, Any]
+_ENOUGH_FAULTS = 2000  # invalid configs, with no valid one, that settle it
 
 
 class _Source(NamedTuple):
@@ -51,15 +52,16 @@ class Points(contextlib.AbstractContextManager["Points"]):
         self._folder, self._scheduler, self._workers = folder, scheduler, workers
         self._stack = contextlib.ExitStack()
         self._base = functools.cache(load_config)
-        with sources.recording([*plugins, *filter(None, [study.mapping])]) as shared:
+        named = [*plugins, *filter(None, [study.mapping])]
+        with sources.recording(named) as shared:
             load_plugins(plugins)
         self._setting = Setting(
             sources.code_version(), os.getcwd(), tuple(map(str, plugins)), study.mapping, study.exact, study.seed
         )
-        in_order = sources.digest([*plugins, *filter(None, [study.mapping]), *shared])
-        self._common = (self._setting.version, in_order, study.exact, study.seed)
+        self._common = (self._setting.version, sources.digest([*named, *shared]), study.exact, study.seed)
         self._sources = {entry.label: self._inspect(entry) for entry in study.workloads}
         self._files = sorted({*shared, *(path for source in self._sources.values() for path in source.files)})
+        self._content = sources.digest(self._files)
         self._require_some_hardware()
         self._store = Store(folder / "points")
         require_writable(folder / "results.csv")
@@ -100,7 +102,7 @@ class Points(contextlib.AbstractContextManager["Points"]):
                 return
             except ConfigError as fault:
                 faults.append(fault)
-            if len(faults) == 2000:
+            if len(faults) == _ENOUGH_FAULTS:
                 break
         raise faults[0]
 
@@ -136,15 +138,21 @@ class Points(contextlib.AbstractContextManager["Points"]):
             return known | {"error": f"not run: {known['area_mm2']:.3g} mm2 breaks the constraint {broken}"}
         return Job(self._variant(entry, values), hardware.resolved())
 
+    def _key(self, entry: Entry, plan: Job | Outcome) -> str:
+        """The folder that a workload lies in does not count."""
+        if isinstance(plan, Job):
+            plan = plan._replace(variant=plan.variant._replace(workload=Path(entry.workload).name))
+        return key_of(self._common, self._sources[entry.label].digest, plan)
+
     @functools.cached_property
     def _cluster(self) -> Cluster:
         try:
             from simaccel.explore.cluster import Cluster
         except ModuleNotFoundError as error:
             raise SimaccelError(f"sweeps need {error.name}: pip install 'simaccel[sweep]'") from None
-        name = key_of(os.path.abspath(self._folder), self._setting, self._common, sources.digest(self._files))
-        if any(sources.digest(source.files) != source.digest for source in self._sources.values()):
-            raise SimaccelError("a workload's file changed while the sweep ran; run it again")
+        name = key_of(os.path.abspath(self._folder), self._setting, self._content)
+        if sources.digest(self._files) != self._content:
+            raise SimaccelError("a workload or a plugin changed while the sweep ran; run it again")
         return self._stack.enter_context(Cluster(name, self._files, self._setting, self._scheduler, self._workers))
 
     def rows(self, designs: Sequence[Design], progress: Callable[[float], None]) -> list[Row]:
@@ -155,7 +163,7 @@ class Points(contextlib.AbstractContextManager["Points"]):
         jobs: dict[str, Job] = {}
         for entry, design in points:
             plan = self._plan(entry, design)
-            keys.append(key := key_of(self._common, self._sources[entry.label].digest, plan))
+            keys.append(key := self._key(entry, plan))
             if not isinstance(plan, Job):
                 outcomes[key] = plan
             elif stored := self._store.get(key):

@@ -15,9 +15,9 @@ import numpy as np
 
 from simaccel.errors import SimaccelError
 from simaccel.explore.pareto import on_front
-from simaccel.explore.points import Points, Row
+from simaccel.explore.points import Points
 from simaccel.explore.study import Design, Study
-from simaccel.explore.table import StudyResult, mean_costs
+from simaccel.explore.table import Row, StudyResult, mean_costs
 from simaccel.files import StrPath
 from simaccel.limits import MAX_SWEEP_POINTS
 from simaccel.progress import Progress, silent

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simaccel.errors import SimaccelError, WorkloadError
+from simaccel.errors import ConfigError, SimaccelError, WorkloadError
 from simaccel.explore.sources import code_version
 from simaccel.explore.store import Outcome
 from simaccel.explore.study import LLM_SIZES, Entry
@@ -102,8 +102,11 @@ def _answer(root: str, setting: Setting, job: Job) -> Answer:
     try:
         return Answer(_simulate(job._replace(variant=variant), setting))
     except SimaccelError as error:
-        may_lack_a_file = isinstance(error, WorkloadError) and Entry(workload=variant.workload).is_code
-        return Answer({"error": str(error).replace(root, "")}, lasting=not may_lack_a_file)
+        # The sweep has loaded the config and the script already, so a fault in either may be this machine's.
+        is_script = isinstance(error, WorkloadError) and Entry(workload=variant.workload).is_code
+        return Answer(
+            {"error": str(error).replace(root, "")}, lasting=not (is_script or isinstance(error, ConfigError))
+        )
     except Exception as error:
         return Answer({"error": f"{type(error).__name__}: {error}"}, lasting=False)
 

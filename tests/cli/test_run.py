@@ -65,6 +65,12 @@ def test_inputs_and_outputs_go_by_name(simaccel, net):
     assert np.load("out")["file"].tolist() == [[1, 0, 3], [0, 5, 0]]
 
 
+def test_what_a_script_prints_stays_out_of_the_json(simaccel, net):
+    Path("net.py").write_text(NET + "print('building')")
+    outcome = simaccel(f"run {net} -c tiny --json")
+    assert (outcome.json["workload"], outcome.err) == ("net", "building\n")
+
+
 def test_names_stay_text(simaccel, net, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     shown = simaccel(f"run {net} -c tiny --csv layers.csv --report r.html").out
