@@ -35,6 +35,7 @@ class Affinity:
         # For tensors that are short elementwise chains: their length, and the bytes that they read.
         self._chain: dict[Tensor, tuple[int, int]] = {}
         self._fixed: set[Tensor] = set()
+        self._widened = _widenings(nodes)
         needed_whole = self._needed_whole(nodes)
         for node in nodes:
             primitive, result = node.primitive, node.outputs[0] if node.outputs else None
@@ -55,9 +56,18 @@ class Affinity:
 
     def _needed_whole(self, nodes: Sequence[Node]) -> set[Tensor]:
         """Tensors that something other than an elementwise operation reads, and that so end an epilogue."""
-        needed = set(self._results)
+        needed, summed = set(self._results), set[Tensor]()
         for node in reversed(nodes):
             passes_on = rearranges(node) or isinstance(node.primitive, p.Broadcast)
+            needed.update(tensor for tensor in node.outputs if tensor.role)
+            if isinstance(node.primitive, p.Reduce | p.Contract):
+                summed.update(node.inputs)
+            elif passes_on and node.outputs[0] in summed:
+                summed.update(node.inputs)
+            elif node.outputs and node.outputs[0] in summed and node.outputs[0] in self._widened:
+                # It is the narrow tensor that is stored, and its reader widens it.
+                summed.add(self._widened[node.outputs[0]][0])
+                needed.add(self._widened[node.outputs[0]][0])
             if not isinstance(node.primitive, p.Map) and not (passes_on and node.outputs[0] not in needed):
                 needed.update(node.inputs)
         return needed
@@ -76,8 +86,16 @@ class Affinity:
     def is_unpacked(self, tensor: Tensor) -> bool:
         """Whether a tensor is a cheap expansion of less data, or of weights, best redone wherever it is read."""
         length, read = self._chain.get(tensor, (0, tensor.nbytes))
-        smaller = read < tensor.nbytes and length <= _SHORT_CHAIN
+        smaller = tensor in self._widened or (read < tensor.nbytes and length <= _SHORT_CHAIN)
         return tensor not in self.anchor and (smaller or (tensor in self._fixed and length <= 2 * _SHORT_CHAIN))
+
+    def detach_widening(self, tensor: Tensor) -> bool:
+        """Leave a widening to its readers, so that the narrow tensor is stored. Tells whether `tensor` is one."""
+        found = tensor in self._widened
+        while tensor in self._widened:
+            self.anchor.pop(tensor, None)
+            tensor = self._widened[tensor][0]
+        return found
 
     def softmax_behind(self, tensor: Tensor, readers: int = 0, guarded: bool = False) -> Softmax | None:
         """The softmax that made a tensor, perhaps before a change of float type or a guard against NaN."""
@@ -94,6 +112,21 @@ class Affinity:
             tests_itself = all(x is inputs[2] for x in inputs[0].node.inputs)
             return self.softmax_behind(inputs[2], 2, guarded=True) if tests_itself else None
         return None
+
+
+def _widenings(nodes: Sequence[Node]) -> dict[Tensor, tuple[Tensor, int]]:
+    """Casts to a wider type, and the offset and scale that may follow: each one's main input, and its step."""
+    widened: dict[Tensor, tuple[Tensor, int]] = {}
+    for node in (node for node in nodes if isinstance(node.primitive, p.Map)):
+        result = node.outputs[0]
+        full = [x for x in node.inputs if not isinstance(x.node.primitive, p.Broadcast)]
+        if _is_map(result, "cast") and result.dtype.bits > node.inputs[0].dtype.bits:
+            widened[result] = node.inputs[0], 1
+        elif len(full) == 1 and full[0] in widened and any(_is_map(result, name) for name in ("cast", "sub", "mul")):
+            step = widened[full[0]][1]
+            if step < _SHORT_CHAIN and result.dtype.bits >= full[0].dtype.bits:
+                widened[result] = full[0], step + 1
+    return widened
 
 
 def _is_map(tensor: Tensor, operation: str) -> bool:

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from simaccel.compiler import layout, staging, weights
+from simaccel.compiler import addressing, layout, staging, weights
 from simaccel.compiler.choices import NO_PINS, Choices, load_choices
 from simaccel.compiler.emission import Emitter
 from simaccel.compiler.fusion import Policy
 from simaccel.compiler.lifetimes import Lifetimes
 from simaccel.compiler.mapper import Mapper
 from simaccel.compiler.naming import Names
-from simaccel.compiler.nest import Nest
+from simaccel.compiler.nest import Kind, Nest
 from simaccel.compiler.proposals import Proposal, propose
 from simaccel.compiler.residency import Placer
 from simaccel.compiler.schedule import Schedule, schedule
@@ -71,11 +71,15 @@ class Compiler:
     def _finish(self, nest: Nest, notes: list[str]) -> None:
         if weights.group_sparse_axis(nest, self.hardware.matrix.sparsity):
             notes.append("Sparse weights that the matrix unit cannot take compressed are stored and multiplied dense.")
+        addressing.resolve_counting_indices(nest)
         layout.find_axes(nest)
         if nest.anchor is not None and self._allows("batch_norm", nest.anchor):
             weights.fold_scales(nest)
         weights.drop_widening(nest)
         layout.lay_out(nest)
+        for value in nest.values():
+            if value.kind is Kind.LOAD:
+                addressing.load_whole_rows(value, self.hardware)
         staging.prepare(nest)
 
     def _fuse(self) -> Fused:
@@ -120,6 +124,6 @@ class Compiler:
         self.choices.require_known({*(layer.name for layer in placer.layers.values()), *self.names.of_node.values()})
         placer.place(keep="residency" not in self.unfused)
         program = Emitter(placer, "prefetch" not in self.unfused).program(self.graph.name, fused.schedule)
-        program.notes += dict.fromkeys(fused.notes)
+        program.notes += dict.fromkeys([*self.graph.notes, *fused.notes])
         derive_waits(program, [name for name, pad in self.hardware.scratchpads.items() if pad.shared])
         return program

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from simaccel.compiler.indexing import Axis
 from simaccel.compiler.lifetimes import FirstFit
 from simaccel.compiler.mapper import Mapped
 from simaccel.compiler.nest import Assertion, Checkpoint, Choice, Nest, Rounds, Storage, Task, Tiled, every_task
@@ -16,7 +17,6 @@ from simaccel.compiler.schedule import Schedule
 from simaccel.compiler.tile_loops import TileLoops
 from simaccel.compiler.transfers import counted_loop, repeat
 from simaccel.errors import MappingError
-from simaccel.graph import Tensor
 from simaccel.limits import MAX_OPEN_ROUNDS
 from simaccel.program.commands import DRAM, Access, Branch, Buffer, Command, Item, Label, Layer, Program, Read, flatten
 from simaccel.program.expr import Index, Variable, minimum
@@ -28,7 +28,7 @@ class Emitter:
     def __init__(self, placer: Placer, prefetch: bool) -> None:
         self.placer, self.mapped, self.prefetch = placer, placer.chosen, prefetch
         self.hardware = placer.mapper.hardware
-        self.rounds: dict[Tensor, Index] = {}
+        self.rounds: dict[Axis, Index] = {}
         self.buffers: dict[Storage, Buffer] = {}
         self.taken = Counter[str]()
         self.layers: dict[Storage, Layer] = {}

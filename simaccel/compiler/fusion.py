@@ -124,9 +124,13 @@ class Fuser:
             return False
         if isinstance(primitive, p.Map) and self.affinity.is_unpacked(tensor):
             return self.policy.permits("elementwise", node)
-        if len(uses) != 1:
-            return False
-        use, anchor = uses[0], self._anchor(tensor)
+        if len(uses) == 1 and self._can_join(node, uses[0]):
+            return True
+        return self.policy.permits("elementwise", node) and self.affinity.detach_widening(tensor)
+
+    def _can_join(self, node: Node, use: Use) -> bool:
+        tensor, primitive = node.outputs[0], node.primitive
+        anchor = self._anchor(tensor)
         if self._is_attention(node, use):
             return True
         if anchor is None:

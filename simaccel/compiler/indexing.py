@@ -19,6 +19,7 @@ class Axis:
     summed: bool = False  # reduced over, one tile after another
     whole: bool = False  # must not be tiled
     ordered: bool = False  # must be walked in order, by one core, and so stays one axis
+    counts_rounds: bool = False  # the index of a loop around the nest, and so the same throughout it
     parts: tuple[Axis, Axis] | None = None
 
     def leaves(self) -> list[Axis]:

@@ -54,7 +54,8 @@ def find_axes(nest: Nest) -> None:
             own = set(leaves(value.axes))
         value.axes = [axis for axis in nest.axes if axis in own]
         constant = value.kind is Kind.LOAD and value.storage and value.storage.data
-        if constant and not value.index.spans and not value.index.lookup:
+        moves = value.index.lookup or any(axis.counts_rounds for axis in value.address.terms)
+        if constant and not value.index.spans and not moves:
             _free_constant(value, constant)
 
 
@@ -79,7 +80,7 @@ def lay_out(nest: Nest) -> None:
     speeds = _speeds(nest, values)
     if target.order is None:
         lookup = nest.index.lookup
-        own = [[speeds[axis] for axis in form.terms if axis is not lookup] for form in nest.index.forms]
+        own = [[speeds[axis] for axis in form.terms if axis in speeds] for form in nest.index.forms]
         thin = any(not ranks and extent > 1 for ranks, extent in zip(own, target.shape))
         ranks = [(0, 0) if thin or lookup else max(ranks, default=(-2, 0)) for ranks in own]
         target.order = tuple(sorted(range(len(target.shape)), key=ranks.__getitem__))

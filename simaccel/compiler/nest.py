@@ -84,7 +84,6 @@ class Value:
     storage: Storage | None = None
     index: Index = Index(())  # noqa: RUF009
     address: Form = Form()  # noqa: RUF009
-    round_of: Tensor | None = None  # for a position: the loop index that is added to it
     data: Callable[[], np.ndarray] | None = None  # for a packed constant: an array over `axes`
     running_max: Value | None = None  # for a sum in an online softmax: rescale it whenever this rises
     sparsity: tuple[int, int] | None = None
@@ -173,7 +172,7 @@ class Rounds:
     """A loop. Its flag is read after `body`, and then `carry` moves the next state into place."""
 
     node: Node
-    index: Tensor
+    index: Axis
     limit: int | None
     count: Storage | None
     state: list[Storage]

@@ -8,6 +8,7 @@ import numpy as np
 
 from simaccel.compiler.plan import OTHERS, RESULT
 from simaccel.jit import kernel
+from simaccel.limits import MAX_WAIT_DISTANCE
 
 LOAD, STORE, MATRIX, VECTOR, UNIT = range(5)
 # What a stage is. REACH and OWN are sets of axes, as bits: those whose loops it is in, and those that it varies along.
@@ -25,6 +26,7 @@ SCORE, CYCLES, ORDER, STAYS, DEPTHS, FOOTPRINT = range(6)
 # cycles for each doubling of the commands, and of the time that memory is busy.
 _COMMAND_PRICE, _TRAFFIC_PRICE = 0.002, 0.03
 _FORBIDDEN = 1e6
+MOST_SLOTS = MAX_WAIT_DISTANCE
 
 
 @kernel
@@ -178,7 +180,7 @@ def choose(
                 passes[s] = 1.0
                 for axis in range(len(trips)):
                     passes[s] *= trips[axis] if (again >> axis) & 1 else 1
-                if stages[s, CAN_STAY] and again:
+                if stages[s, CAN_STAY] and again and run[s, _SLOTS] <= MOST_SLOTS:
                     can_stay |= 1 << stages[s, GROUP]
             for stay in range(len(stays)):
                 if stays[stay] & ~can_stay and len(stays) > 1:

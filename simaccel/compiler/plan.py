@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from simaccel.compiler.indexing import Axis
+from simaccel.compiler.indexing import Axis, Form
 from simaccel.compiler.nest import Storage, Value
 from simaccel.dtypes import DType
 from simaccel.program.commands import Step
@@ -43,7 +43,7 @@ class Tile:
     is_home: bool = False
     remote: bool = False  # in one core's scratchpad, for all cores
     entire: bool = False  # holds the whole operand at once, whatever the tile sizes
-    base: int = 0
+    address: Form = Form()  # of a home  # noqa: RUF009
     storage: Storage | None = None
     value: Value | None = None
 

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from simaccel.compiler.affinity import Affinity
 from simaccel.compiler.copies import Handover, copy_nest, elide_copies
 from simaccel.compiler.fusion import Fuser, Policy, Use, Zone, load, looked_up, open_nest, set_number
-from simaccel.compiler.indexing import Form, combine
+from simaccel.compiler.indexing import Axis, along
+from simaccel.compiler.naming import every_node
 from simaccel.compiler.nest import Assertion, Checkpoint, Choice, Kind, Rounds, Storage, Task, Tiled
 from simaccel.errors import WorkloadError
 from simaccel.graph import Graph, Node, Tensor
 from simaccel.graph import primitives as p
 from simaccel.graph.regions import Branch, Loop, Region
+from simaccel.limits import MAX_COMMAND_ELEMENTS
 
 
 @dataclass
@@ -35,6 +37,9 @@ def schedule(graph: Graph, policy: Policy) -> Schedule:
         storage.external = True
         storage.keep_row_major()
     nodes = graph.nodes()
+    for tensor in (tensor for node in every_node(nodes) for tensor in node.outputs):
+        if tensor.size > MAX_COMMAND_ELEMENTS:
+            raise WorkloadError(f"the tensor {tensor} has more than the limit of {MAX_COMMAND_ELEMENTS:,} elements")
     for node in nodes:
         if isinstance(node.primitive, p.Input) and node.outputs[0] not in scheduler.homes:
             raise WorkloadError(f"input {node.primitive.name!r} belongs to another graph, or to the body of a loop")
@@ -51,7 +56,7 @@ class _Scheduler:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.homes: dict[Tensor, Storage] = {}
-        self.round_counters: set[Tensor] = set()
+        self.round_counters: dict[Tensor, Axis] = {}
 
     def home(self, tensor: Tensor) -> Storage:
         if tensor not in self.homes:
@@ -137,8 +142,8 @@ class _RegionBuilder:
             self.made.append(nest.target)
         for use in uses:
             if use not in stored:
-                use.value.become(Kind.POSITION).address = combine(use.index.forms, [1]) if tensor.ndim else Form()
-                use.value.round_of = None if tensor.ndim else tensor
+                counter = self.scheduler.round_counters.get(tensor)
+                use.value.become(Kind.POSITION).address = along(counter) if counter else use.index.forms[0]
         self.stored.discard(tensor)
         return tasks
 
@@ -237,13 +242,14 @@ class _RegionBuilder:
     def _loop(self, node: Node, loop: Loop) -> list[Task]:
         scheduler, state = self.scheduler, [self.home(tensor) for tensor in node.outputs]
         scheduler.homes.update(zip(loop.state, state))
-        scheduler.round_counters.add(loop.index)
+        index = Axis(2**62 if loop.limit is None else max(loop.limit, 1), counts_rounds=True)
+        scheduler.round_counters[loop.index] = index
         self._capture(loop.body)
         first = [copy_nest(self._keep(x), place, node) for x, place in zip(node.inputs, state) if x.size]
         count = self._keep(node.inputs[len(state)]) if loop.counted else None
         body, carry = scheduler.region(loop.body.nodes, loop.body.results, state, state)
         stop = self.home(loop.body.results[-1]) if loop.stops else None
-        return [*first, Rounds(node, loop.index, loop.limit, count, state, body, stop, carry)]
+        return [*first, Rounds(node, index, loop.limit, count, state, body, stop, carry)]
 
     def _branch(self, node: Node, branch: Branch) -> list[Task]:
         places = [self.home(tensor) for tensor in node.outputs]

@@ -45,7 +45,8 @@ def prepare(nest: Nest) -> None:
     results = [a for a in nest.axes if a in nest.address.terms or a in indexed or (a.ordered and not a.summed)]
     if root.kind is Kind.LOAD:
         strides = [abs(root.address.terms.get(axis, 0)) for axis in results]
-        direct = strides == sorted(strides, reverse=True) and all(len(s.form.terms) < 2 for s in root.index.spans)
+        dense = all([*span.form.terms.values()] in ([], [1]) for span in root.index.spans)
+        direct = dense and strides == sorted(strides, reverse=True)
     else:
         direct = root.kind is not Kind.POSITION
     fills = root.kind is Kind.NUMBER and nest.indices is None
@@ -126,9 +127,7 @@ class _Stager:
         dims.sort(key=lambda dim: -abs(dim.stride) or -(2**62))
         memory = self.homes(storage)
         remote = memory != DRAM and self.hardware.cores > 1 and not self.hardware.scratchpads[memory].shared
-        return Tile(
-            storage.dtype, tuple(dims), memory, is_home=True, remote=remote, base=address.constant, storage=storage
-        )
+        return Tile(storage.dtype, tuple(dims), memory, is_home=True, remote=remote, address=address, storage=storage)
 
     def _is_near(self, home: Tile, role: str | None) -> bool:
         """Whether compute commands can use a tensor where it lies."""
@@ -149,7 +148,7 @@ class _Stager:
         if value.kind is Kind.POSITION:
             strides = value.address.terms
             dims = tuple(Dim(((self.number[axis], 1),), strides[axis]) for axis in value.axes)
-            self.tiles[value] = Tile(value.dtype, dims, None, is_home=True, base=value.address.constant, value=value)
+            self.tiles[value] = Tile(value.dtype, dims, None, is_home=True, address=value.address, value=value)
             self.reach[self.tiles[value]] = self.tiles[value].axes
         elif value.kind is Kind.PACKED:
             if not any(reader in self.kept and reader.arguments[1] is value for reader in self.readers[value]):

@@ -9,14 +9,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from simaccel.compiler.indexing import row_major
+from simaccel.compiler.indexing import Axis, row_major
 from simaccel.compiler.mapper import Mapped
 from simaccel.compiler.nest import Storage
 from simaccel.compiler.pipeline import placement
 from simaccel.compiler.plan import SINGLE, TRANSFERS, Dim, Stage, Tile
 from simaccel.compiler.transfers import counted_loop, legalized
 from simaccel.compiler.weights import packed_tiles
-from simaccel.graph import Tensor
 from simaccel.hardware import Hardware
 from simaccel.program import commands as c
 from simaccel.program.commands import Access, Buffer, Command, Item, Loop
@@ -27,7 +26,7 @@ class Memories(Protocol):
     """What a nest needs of the program around it."""
 
     hardware: Hardware
-    rounds: Mapping[Tensor, Index]
+    rounds: Mapping[Axis, Index]
     prefetch: bool
 
     def buffer(self, storage: Storage) -> Buffer: ...
@@ -134,7 +133,7 @@ class TileLoops:
         else:
             buffer, rotate = self.slots[tile]
             steps = row_major(buffer.shape)
-        offset: Index = tile.base if tile.is_home else 0
+        offset = self._base(tile)
         for dim, step in zip(tile.dims, steps):
             for axis, factor in dim.terms:
                 strides[axis] = factor * step
@@ -142,9 +141,11 @@ class TileLoops:
                     offset += self.start[axis] * (factor * step)
                 if factor < 0 and not tile.is_home:
                     offset += ((self.plan.extents if tile.entire else self.size)[axis] - 1) * (-factor * step)
-        if tile.value is not None and tile.value.round_of is not None:
-            offset += self.memories.rounds[tile.value.round_of]
         return Access(buffer, offset, tuple(strides[axis] for axis in axes), rotate)
+
+    def _base(self, tile: Tile) -> Index:
+        terms = tile.address.terms.items()
+        return tile.address.constant + sum(self.memories.rounds[axis] * f for axis, f in terms if axis.counts_rounds)
 
     def _home_buffer(self, tile: Tile) -> Buffer | None:
         return None if tile.storage is None else self.memories.buffer(tile.storage)
@@ -201,7 +202,7 @@ class TileLoops:
         if not dims:
             dims, steps = [Dim(())], [1]
         shape, before, after = [], list[Index](), list[Index]()
-        offset: Index = home.base
+        offset = self._base(home)
         for dim in dims:
             extent = maximum(dim.extent(sizes), 0)
             extent = extent if shape else _gated(extent, gate)

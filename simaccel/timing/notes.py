@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from simaccel.hardware.dram import BankedDram
@@ -19,11 +20,17 @@ def notes(demands: Demands, timing: Timing, timed_commands: int, record: Record 
             "Counts of commands, MACs and bytes are exact; --exact times every command."
         )
     if record is None and any(isinstance(command, Read) and command.require is None for command in commands):
-        yield "Without values, loops were assumed to run to their limit and branches to take their slower side."
+        yield (
+            "Without values, loops were assumed to run to their limit, or once if they have none, "
+            "and branches to take their slower side."
+        )
     if record is None and any(isinstance(command, Indexed) for command in commands):
         yield "Without values, the indices of gathers and scatters were assumed to be spread evenly."
     if isinstance(hw.dram, BankedDram) and not hw.dram.validated:
         yield "The timings of this DRAM device are not validated against a reference."
+    for name, pad in hw.scratchpads.items():
+        if pad.bandwidth == math.inf and (pad.banks or pad.ports > 1):
+            yield f"The banks and ports of {name} limit nothing, as it has no bandwidth."
     if hw.host:
         works = [work for work in map(work_of, commands) if isinstance(work, VectorWork)]
         if lacking := sorted({name for work in works for name in hw.vector.missing(*work)}):
