@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from simaccel.api import load, simulate
 from simaccel.compiler import compile_graph
 from simaccel.errors import CheckError, WorkloadError
-from simaccel.files import StrPath
 from simaccel.frontends import sample_inputs
 from simaccel.frontends.precision import NarrowedGraph
 from simaccel.graph import Graph
@@ -27,7 +27,7 @@ def lower(
     precision: str | None = None,
     check: bool = False,
     seed: int = 0,
-    mapping: StrPath | None = None,
+    mapping: str | Path | None = None,
     progress: Progress = silent,
 ) -> Trace:
     """Arguments are as for `simulate`. With `check`, the trace expects the outputs that passed the check."""
