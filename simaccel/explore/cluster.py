@@ -99,6 +99,9 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         self._name = f"simaccel-{name}"
         self._futures: dict[Any, str] = {}
         with contextlib.ExitStack() as stack:
+            log = logging.getLogger("distributed.client")  # it prints tracebacks for what is reported here in a line
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)
             address = scheduler or stack.enter_context(_local_cluster(workers or CPU_COUNT)).scheduler_address
             try:
                 self._client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))

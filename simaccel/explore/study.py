@@ -110,7 +110,7 @@ def _entry(value: Any) -> Any:
 class Study(_Section):
     """The keys of a study file. Each means what the option of its name does."""
 
-    version: Literal[1] = 1
+    version: Literal[1, "1"] = 1
     workloads: Annotated[list[Annotated[Entry, BeforeValidator(_entry)]], BeforeValidator(_listed)] = Field(
         min_length=1
     )
@@ -221,8 +221,9 @@ def _read(path: Path) -> dict[str, Any]:
     """The file's keys, with its paths made to start from the present folder rather than from its own."""
     data = read_yaml(path, SimaccelError)
     if not isinstance(data, dict):
-        raise SimaccelError(f"{path} must be a mapping with keys such as `workloads` and `vary`, not {data!r:.60}")
-    data = {key: value for key, value in data.items() if value is not None}
+        raise SimaccelError(f"{path} must be a mapping with keys such as `workloads` and `vary`")
+    for key in (key for key, value in data.items() if value is None):
+        raise SimaccelError(f"{path}: {key} has no value")
     study = _validate({"workloads": "unnamed", **data}, f"{path}: ")
 
     def located(name: str) -> str:

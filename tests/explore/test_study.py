@@ -79,6 +79,7 @@ def test_a_files_paths_start_from_its_folder_and_keywords_add_to_it(tmp_path):
         ("workloads: [a]\nconstraints: [area = 4]", "'area = 4'"),
         ("workloads: [a]\nobjectives: [speed]", "'speed'"),
         ("config: edge", "no workloads"),
+        ("workloads: [a]\nconfig:", "config has no value"),
         ("- a", "must be a mapping"),
     ],
 )
