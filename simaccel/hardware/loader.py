@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from simaccel.errors import ConfigError
+from simaccel.dtypes import as_dtype
+from simaccel.errors import ConfigError, UnsupportedError
 from simaccel.hardware.dram import CONFIGS
 from simaccel.hardware.memory import Dram, Interconnect
 from simaccel.hardware.quantities import hertz
@@ -65,6 +67,20 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _by_type_name(keys: Mapping[str, Any], path: Key, origin: str) -> Mapping[str, Any]:
+    """In a section of rates by type, `bf16` is the same key as `bfloat16`."""
+    if path != ("matrix", "rates") and path[-1:] != ("type_rates",):
+        return keys
+    renamed: dict[str, Any] = {}
+    for key, value in keys.items():
+        with contextlib.suppress(UnsupportedError):
+            key = as_dtype(str(key)).value
+        if key in renamed:
+            raise ConfigError(f"{origin}: {'.'.join(path)}.{key} is repeated under another name")
+        renamed[key] = value
+    return renamed
+
+
 class _Draft:
     """The keys so far, and where each was last written."""
 
@@ -101,7 +117,8 @@ class _Draft:
                 value = parse_yaml(value, origin) if value.strip() else value
             if value is None and self._at(path) is None:
                 self._check_deletion(path, origin)
-                continue
+                if self._at(path[:-1]) is None:
+                    continue
             for part in reversed(path):
                 value = {part: _plain(value)}
             self._merge(self.keys, value, (), origin, Path())
@@ -132,7 +149,7 @@ class _Draft:
         if path and str(changes.get("kind", kind)).lower() != str(kind).lower():
             section.clear()
         lines = getattr(changes, "lines", {})
-        for key, value in changes.items():
+        for key, value in _by_type_name(changes, path, origin).items():
             self.origins[(*path, str(key))] = f"{origin}, line {lines[key]}" if key in lines else origin
             if (*path, key) == ("energy",) and isinstance(value, str):  # a table in a file of its own
                 self._merge(section, {key: _read_file(folder / value)}, path, str(folder / value), folder)

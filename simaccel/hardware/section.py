@@ -90,6 +90,8 @@ class Kind(Section):
             raise ValueError("must be a section of keys")
         kind = str(keys.get("kind", cls.default_kind or "")).lower()
         if kind not in cls.kinds:
-            advice = suggest(kind, list(cls.kinds)) if cls.kinds else "load the plugin that defines it with --plugin"
+            advice = (
+                suggest(kind, list(cls.kinds)) if cls.default_kind else "load the file that defines it with --plugin"
+            )
             raise BadKey("kind", f"{f'is {kind!r}, which is not known' if kind else 'is missing'}; {advice}")
         return cls.kinds[kind].model_validate({**keys, "kind": kind}, context=info.context)

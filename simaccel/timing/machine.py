@@ -73,13 +73,13 @@ class Machine(simpy.Environment):
     def run_to_end(self) -> None:
         events, step, schedule, bells = self._queue, self.step, self.schedule, self._engines
         advance, now, due = self._fabric.advance, self._fabric.now, self._fabric.due
-        serve = self.memory and self.memory.advance
+        memory = self.memory
         lane, horizon, arrived = -1, NEVER, 0
         while True:
             while events:
                 step()
-            if serve:
-                lane, horizon, arrived = serve(due[0])
+            if memory:
+                lane, horizon, arrived = memory.advance(due[0])
             if (engine := advance(horizon, lane, arrived)) >= 0:
                 schedule(bells[engine], NORMAL, now[0] - self._now)
             elif horizon >= NEVER:
@@ -155,7 +155,7 @@ class Machine(simpy.Environment):
     def _engine(self, number: int, bell: _Bell) -> Process:
         times, sleepers, schedule, begin = self._times, self._sleepers, self.schedule, self._fabric.begin
         begun, released, mask = self._fabric.times[BEGUN].data, self._fabric.times[RELEASED].data, self._slots - 1
-        stream = self.memory.start if self.memory else None
+        memory = self.memory
         start, cause = 0, -1
         while True:
             if not bell.batches:
@@ -178,11 +178,15 @@ class Machine(simpy.Environment):
                     continue
                 start, cause = begin(number, step, start, cause), step
                 if start < 0:
-                    if stream:
+                    if memory:
                         row = step - block.first & mask
                         for side in _SIDES[~start]:
-                            listed = offsets.get((block.sort[row], side)) if offsets else None
-                            stream(2 * number + side, begun[step], block.streams, 2 * row + side, listed)
+                            if offsets and (listed := offsets.get((block.sort[row], side))) is not None:
+                                memory.start_listed(
+                                    2 * number + side, begun[step], block.streams, 2 * row + side, listed
+                                )
+                            else:
+                                memory.start(2 * number + side, begun[step], block.streams, 2 * row + side)
                     bell.callbacks = []
                     yield bell
                     start = released[step]

@@ -105,7 +105,7 @@ class Planner:
             self._rounds[loop.index] = (bounds(loop.rounds)[1] if known else _MOST_CELLS + 1) if varies else rounds
             self._typical[loop.index] = max(rounds - 1, 0) // 2
         self._loads: dict[object, _Load] = {}
-        self._long_loops = sum(rounds > 4 for rounds in self._rounds.values())
+        self._long_loops = sum(rounds > 3 for rounds in self._rounds.values())
         if self._long_loops and not exact:
             self._estimate_commands()
             self._plan(tables.program.body, 1)
@@ -176,16 +176,20 @@ class Planner:
                 self._plan(item.body, repeats * min(self._rounds[item.index], 6))
                 self._loads[item] = self._load(item.body)
         loops = [(place, item) for place, item in enumerate(items) if isinstance(item, Loop)]
-        loops = [(place, loop) for place, loop in loops if self._rounds[loop.index] > 4 and self._loads[loop].cycles]
+        loops = [(place, loop) for place, loop in loops if self._rounds[loop.index] > 3 and self._loads[loop].cycles]
         chosen = {}
         for place, loop in loops:
-            least_skipped = _WORTH_SAVING / (repeats * self._loads[loop].effort)
+            least_skipped = max(_WORTH_SAVING, 2 * self._budget(loop)) / (repeats * self._loads[loop].effort)
             if self._rounds[loop.index] - 3 > least_skipped:
                 neighbours = [*items[max(place - _NEIGHBOURS, 0) : place], *items[place + 1 : place + 1 + _NEIGHBOURS]]
                 shortcut = self._shortcut(loop, neighbours, repeats)
-                if shortcut and shortcut.resume - shortcut.skip > max(least_skipped, self._rounds[loop.index] / 4):
+                if shortcut and shortcut.resume - shortcut.skip >= max(least_skipped, self._rounds[loop.index] / 4):
                     chosen[loop] = shortcut
         self.shortcuts |= chosen
+
+    def _budget(self, loop: Loop) -> float:
+        is_multicore = any(len(cores) > 1 for _, cores in self._loads[loop].cycles)
+        return (_MULTICORE_SAMPLES if is_multicore else _BANKED_SAMPLES * self._banked) / self._long_loops
 
     def _shortcut(self, loop: Loop, neighbours: list[Item], repeats: int) -> Shortcut | None:
         inside, load, rounds = list(flatten([loop])), self._loads[loop], self._rounds[loop.index]
@@ -209,8 +213,7 @@ class Planner:
         warm = max(depth, 1) + math.ceil(2 * overlap / period - 0.25)
         if self.hw.cache:
             warm += math.ceil(2 * self.hw.cache.size / load.size) if load.size else 0
-        budget = _MULTICORE_SAMPLES if len(cores) > 1 else _BANKED_SAMPLES * self._banked
-        sample = math.ceil(max(_LEAST_SAMPLE * len(cores), budget / self._long_loops / repeats) / load.effort)
+        sample = math.ceil(max(_LEAST_SAMPLE * len(cores), self._budget(loop) / repeats) / load.effort)
         if isinstance(self.hw.dram, BankedDram) and load.size:
             device = self.hw.dram.device
             refresh = device.timing.refresh_stall * device.clock_ns * 1e-9 * self.hw.clock
