@@ -23,6 +23,7 @@ from simaccel.limits import MAX_OPEN_ROUNDS
 _ROUNDED = {"add", "sub", "mul", "div", "sqrt", "mod"}  # to the nearest value; the "special" ones are approximated
 _SPECIAL_UNITS = 16  # of rounding, that a vectorised exp, erf or tanh may be off by
 _MOST_DRIFT = 4096  # units of rounding, when every addition of a long sum rounds the same way
+_WHOLE = 2.0**20
 _FAR = 2.0**40  # the radius of an integer that could be anything
 
 
@@ -79,7 +80,7 @@ def _estimate_node(node: Node, inputs: list[Estimate]) -> list[Estimate]:
         return _loop(primitive, inputs, dict(zip(node.inputs, inputs)))
     value = np.asarray(primitive.compute(*(one.value for one in inputs)))
     radius = _radius(node, inputs, value)
-    return [Estimate(value, None if radius is None else np.fmax(radius, np.zeros(value.shape)))]
+    return [Estimate(value, None if radius is None else np.where(np.isfinite(real(value)), np.fmax(radius, 0), 0))]
 
 
 def _radius(node: Node, inputs: list[Estimate], value: np.ndarray) -> np.ndarray | None:
@@ -113,9 +114,10 @@ def _ends(x: Estimate) -> list[np.ndarray]:
 
 def _swing(function: Callable[[np.ndarray], np.ndarray], x: Estimate, centre: np.ndarray) -> np.ndarray:
     """How far a function that is monotonic over the radius of `x` can move from its value at the centre."""
-    centre = real(centre)
-    swing = np.fmax.reduce([np.abs(real(function(end)) - centre) for end in _ends(x)])
-    return np.fmax(swing, 0)
+    dtype = DType(centre.dtype.name)
+    most = float(_limits(dtype).max) if dtype.is_float else np.inf  # masks sit at the very end of their type's range
+    low, high = (np.abs(real(function(end)).clip(-most, most) - real(centre)) for end in _ends(x))
+    return np.fmax(np.fmax(low, high), 0)
 
 
 def _map(node: Node, step: p.Map, inputs: list[Estimate], value: np.ndarray) -> np.ndarray | None:
@@ -132,7 +134,10 @@ def _map(node: Node, step: p.Map, inputs: list[Estimate], value: np.ndarray) -> 
     centre = value if wide is dtype else elementwise.apply(name, wide, *arrays)
     radius = np.zeros(value.shape)
     if units:
-        radius += units * rounding_unit(wide) * np.abs(real(centre)) + _limits(wide).tiny
+        size = np.abs(real(centre))
+        # Small whole numbers are exact: a zero point is added to one, and a mask multiplies one by a huge value.
+        inexact = special or (size != np.rint(size)) | (size > _WHOLE)
+        radius += inexact * (units * rounding_unit(wide) * size + _limits(wide).tiny)
     if name in ("sin", "cos"):
         radius += units * rounding_unit(wide)
     for i, one in enumerate(inputs):
@@ -159,7 +164,7 @@ def _comparison(name: str, a: Estimate, b: Estimate) -> np.ndarray:
 def _summing(terms: int, magnitude: np.ndarray, total: np.ndarray, dtype: DType) -> np.ndarray:
     """Errors that add up like a random walk, and those that all lean one way, as with equal terms."""
     units = (math.sqrt(terms) + 2) * magnitude + min(terms / 2, _MOST_DRIFT) * np.abs(real(total))
-    return rounding_unit(dtype) * units + _limits(dtype).tiny
+    return rounding_unit(dtype) * units + _limits(dtype).tiny * (magnitude > 0)
 
 
 def _contraction(step: p.Contract, a: Estimate, b: Estimate, value: np.ndarray, dtype: DType) -> np.ndarray | None:

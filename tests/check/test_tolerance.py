@@ -90,6 +90,21 @@ def test_a_quantiser_may_differ_by_one_step_at_a_tie_only(got, passed):
     assert judge(lambda x: ops.quantize(x, 0.1), got, x=np.float32([0.25, 0.24])).passed == passed
 
 
+def test_a_zero_point_does_not_make_every_value_a_tie():
+    assert not judge(lambda x: ops.quantize(x, 0.1, np.int8(5)), [6], x=np.float32([0.21])).passed
+
+
+def test_a_mask_of_huge_values_does_not_blunt_the_check():
+    x, mask = normal(4, 6), np.float32([1, 1, 1, 1, 0, 0])
+
+    def build(x, mask):
+        return ops.softmax(x + (1 - mask) * np.finfo(np.float32).min)
+
+    right = np.exp(x) * mask / (np.exp(x) @ mask)[:, None]
+    assert judge(build, right, x=x, mask=mask).passed
+    assert not judge(build, right * 1.001, x=x, mask=mask).passed
+
+
 def test_argmax_may_differ_only_among_near_equals():
     a, b = np.float32([[1, 1e-8], [1, 0.5]]), np.float32([[1, 1], [0, 1]])
     for got, passed in (([0, 1], True), ([1, 1], True), ([0, 0], False)):
