@@ -52,7 +52,7 @@ class _Pass:
         with origin("gather", "embed_tokens"):
             x = self._summed_over_chips("embed_tokens", ops.gather(table, tokens))
         if not model.rope:
-            rows = max(model.positions or 0, self.decoder.length)
+            rows = max(model.positions or 0, self.positions.stop)
             learned = self.weights.matrix("embed_positions.weight", (rows, model.hidden), model.hidden)
             with origin("gather", "embed_positions"):
                 x = x + ops.gather(learned, np.array(self.positions, np.int32))

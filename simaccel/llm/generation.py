@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simaccel.api import simulate
 from simaccel.errors import ConfigError
 from simaccel.files import StrPath
 from simaccel.frontends.arguments import whole_number
@@ -63,46 +62,46 @@ def simulate_llm(
     generate = whole_number("--generate", generate, most=MAX_LLM_TOKENS)
     chips = whole_number("--chips", chips, most=min(MAX_CHIPS, model.heads))
     if chips > 1 and hw.links is None:
-        raise ConfigError(
-            f"--chips {chips} needs links in {hw.name}, such as links: {{bandwidth: 100 GB/s, latency: 1 us}}"
-        )
+        raise ConfigError(f"--chips {chips} needs links in {hw.name}, as in links: {{bandwidth: 100 GB/s}}")
     expect(chips == 1 or not with_values, f"values are computed on one chip, so --chips {chips} is for timing only")
-    steps = range(prompt, prompt + max(generate - 1, 1))  # the position of the token that each takes in
-    decoder = Decoder(model.shard(chips), weights_of(model, seed), batch, prompt, steps.stop, chips, not with_values)
+    fits = not with_values or model.rope or prompt + generate - 1 <= (model.positions or 0)
+    expect(fits, f"{model.name} has embeddings for {model.positions} positions, not {prompt + generate - 1}")
 
-    def announce(stage: str, fraction: float | None) -> None:
-        progress(f"{doing}: {stage}", fraction)
-
-    run = functools.partial(simulate, config=hw, check=check, exact=exact, mapping=mapping, progress=announce)
-    runner = Runner(decoder, hw, _with_own_type(parse_precision(precision), model), run, keep_runs)
+    length = prompt + max(generate - 1, 1)
+    decoder = Decoder(model.shard(chips), weights_of(model, seed), batch, prompt, length, chips, not with_values)
+    types = _with_own_type(parse_precision(precision), model)
+    runner = Runner(decoder, hw, types, exact, mapping, keep_runs, progress)
     runner.expect_room()
-    if tokens is None and with_values:
-        tokens = generator(seed, "input_ids").integers(0, model.vocabulary, (batch, prompt))
-    state = {} if tokens is None else {"input_ids": tokens}
-    doing = "prefill"
-    prefill = runner.compute(range(prompt), state) if with_values else runner.time(range(prompt), exact)
+    if with_values:
+        drawn = generator(seed, "input_ids").integers(0, model.vocabulary, (batch, prompt))
+        state = {"input_ids": drawn if tokens is None else tokens}
+        prefill = runner.compute(range(prompt), state, check)
+        steps = [range(position, position + 1) for position in range(prompt, prompt + generate - 1)]
+        decode = [(1.0, runner.compute(step, state, check)) for step in steps] or _timed_decode(runner)
+    else:
+        prefill, decode = runner.time(range(prompt)), _timed_decode(runner)
+    result = _result(decoder, prefill, decode, generate, with_values)
+    result.notes[:0] = [*model.notes, *_notes(decoder, prefill, decode, generate, inputs, with_values, seed)]
+    return result
+
+
+def _timed_decode(runner: Runner) -> list[tuple[float, Pass]]:
+    """Steps, and how many each stands for. A step goes by the position of the token that it takes in."""
+    positions = range(runner.decoder.prompt, runner.decoder.length)
 
     @functools.cache
     def step(position: int) -> Pass:
-        nonlocal doing
-        doing, positions = f"token {position - prompt + 2} of {max(generate, 2)}", range(position, position + 1)
-        done = runner.compute(positions, state) if with_values else runner.time(positions, exact)
-        runner.keep_runs = False
-        return done
+        return runner.time(range(position, position + 1))
 
-    def cycles_as_context_grows(position: int) -> float:
+    def cycles(position: int) -> float:
         """Only attention's work grows. In what other layers differ from step to step, there is no shape to follow."""
-        return step(prompt).cycles() - step(prompt).cycles("attention") + step(position).cycles("attention")
+        return first.cycles() - first.cycles("attention") + step(position).cycles("attention")
 
-    if exact or with_values:
-        weights = dict.fromkeys(steps, 1.0)
-    else:
-        full_windows = {block.window - 1 for block in model.blocks if block.window and block.window - 1 in steps}
-        weights = sample_steps(sorted({steps[0], steps[-1], *full_windows}), cycles_as_context_grows)
-    decode = [(times, step(position)) for position, times in weights.items()]
-    result = _result(decoder, prefill, decode, prompt, generate, with_values)
-    result.notes[:0] = [*model.notes, *_notes(decoder, prefill, decode, generate, inputs, with_values, seed)]
-    return result
+    if runner.exact:
+        return [(1.0, step(position)) for position in positions]
+    first, windows = step(positions[0]), {block.window for block in runner.decoder.model.blocks}
+    corners = {positions[0], positions[-1], *(window - 1 for window in windows if window and window - 1 in positions)}
+    return [(times, step(position)) for position, times in sample_steps(sorted(corners), cycles).items()]
 
 
 def _given_tokens(
@@ -131,7 +130,7 @@ def _with_own_type(precision: Precision, model: LanguageModel) -> Precision:
 
 
 def _result(
-    decoder: Decoder, prefill: Pass, decode: list[tuple[float, Pass]], prompt: int, generate: int, with_values: bool
+    decoder: Decoder, prefill: Pass, decode: list[tuple[float, Pass]], generate: int, with_values: bool
 ) -> LlmResult:
     counted = [(1.0, prefill), *decode * (generate > 1)]
     first, later, total = tally(counted[:1]), tally(decode), tally(counted)
@@ -143,7 +142,7 @@ def _result(
         }
     return LlmResult(
         **vars(total),
-        prompt=prompt,
+        prompt=decoder.prompt,
         generate=generate,
         batch=decoder.batch,
         chips=decoder.chips,

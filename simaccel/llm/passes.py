@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from simaccel.analysis.result import Result
 from simaccel.analysis.text import binary_size
+from simaccel.api import simulate
 from simaccel.errors import MappingError
+from simaccel.files import StrPath
 from simaccel.frontends.precision import NarrowedGraph, Precision, apply_precision
 from simaccel.graph import Graph
 from simaccel.graph.primitives import Contract
@@ -21,9 +23,15 @@ from simaccel.llm.config import Block
 from simaccel.llm.decoder import SENT, Decoder
 from simaccel.llm.reuse import sample_blocks
 from simaccel.llm.tally import Pass
+from simaccel.program.commands import Program
+from simaccel.progress import Progress
 
 _CANDIDATE_BYTES = 8  # a chip's best logit and its token
 _SETTLED_CYCLES = 200_000  # blocks that take this long together have seen enough DRAM refreshes to stand for others
+
+
+def _phase(positions: range) -> str:
+    return "decode" if positions.start else "prefill"
 
 
 @dataclass
@@ -31,9 +39,11 @@ class Runner:
     decoder: Decoder
     hw: Hardware
     precision: Precision
-    simulate: Callable[..., Result]  # of a graph, with all options but `inputs` and `keep_runs` bound
-    keep_runs: bool = False
-    blocks_of_a_kind: dict[str, int] = field(default_factory=dict)  # that each phase samples
+    exact: bool
+    mapping: StrPath | None
+    keep_runs: bool
+    progress: Progress
+    _blocks_of_a_kind: dict[str, int] = field(default_factory=dict)  # that each phase samples
     _cache_ranges: dict[str, float] = field(default_factory=dict)
 
     def graph(self, positions: range, blocks: Sequence[int]) -> Graph:
@@ -84,32 +94,43 @@ class Runner:
             "next_token.all_gather": all_gather(links, chips, _CANDIDATE_BYTES * self.decoder.batch),
         }
 
-    def _run(self, graph: Graph, phase: str, blocks: Mapping[int, float], inputs: dict | None = None) -> Pass:
-        result = self.simulate(graph, inputs=inputs, keep_runs=self.keep_runs)
+    def _run(self, graph: Graph, positions: range, blocks: Mapping[int, float], **values: Any) -> Pass:
+        token = positions.stop - self.decoder.prompt + 1
+        result = simulate(
+            graph,
+            self.hw,
+            exact=self.exact,
+            mapping=self.mapping,
+            keep_runs=self.keep_runs and token <= 2,
+            progress=lambda stage, fraction: self.progress(f"token {token}: {stage}", fraction),
+            **values,
+        )
+        if token > 2:  # or the host's memory would grow with every step
+            result.program = Program(graph.name)
         kinds = self.decoder.model.blocks
         left_out = sum(self._bytes_by_kind[kind].sum() for block, kind in enumerate(kinds) if block not in blocks)
         self.expect_room(result.dram.peak_bytes + left_out)
-        return Pass(phase, result, blocks, self._collectives(graph), result.dram.peak_bytes + left_out)
+        return Pass(_phase(positions), result, blocks, self._collectives(graph), result.dram.peak_bytes + left_out)
 
-    def time(self, positions: range, exact: bool) -> Pass:
+    def time(self, positions: range) -> Pass:
         """By shape alone. Unless `exact`, a few blocks stand for all."""
-        kinds, phase = self.decoder.model.blocks, "decode" if positions.start else "prefill"
-        blocks = sample_blocks(kinds, len(kinds) if exact else self.blocks_of_a_kind.get(phase, 1))
-        run = self._run(self.graph(positions, list(blocks)), phase, blocks)
-        if phase not in self.blocks_of_a_kind and len(blocks) < len(kinds) and run.result.dram.row_hits is not None:
-            self.blocks_of_a_kind[phase] = math.ceil(_SETTLED_CYCLES * len(kinds) / max(run.cycles(), 1))
-            if self.blocks_of_a_kind[phase] > 1:
-                return self.time(positions, exact)
+        kinds, phase = self.decoder.model.blocks, _phase(positions)
+        blocks = sample_blocks(kinds, len(kinds) if self.exact else self._blocks_of_a_kind.get(phase, 1))
+        run = self._run(self.graph(positions, list(blocks)), positions, blocks)
+        if phase not in self._blocks_of_a_kind and len(blocks) < len(kinds) and run.result.dram.row_hits is not None:
+            self._blocks_of_a_kind[phase] = math.ceil(_SETTLED_CYCLES * len(kinds) / max(run.cycles(), 1))
+            if self._blocks_of_a_kind[phase] > 1:
+                return self.time(positions)
         return run
 
-    def compute(self, positions: range, state: dict[str, np.ndarray]) -> Pass:
+    def compute(self, positions: range, state: dict[str, np.ndarray], check: bool) -> Pass:
         """With values, through every block. `state` holds the tokens and the caches, and moves on to the next pass."""
         blocks = dict.fromkeys(range(len(self.decoder.model.blocks)), 1.0)
         graph = self.graph(positions, list(blocks))
         for name in graph.overwrites:  # the prefill gives only the front of each cache
             unused = graph.inputs[name].shape[2] - state[name].shape[2]
             state[name] = np.pad(state[name], [(0, 0), (0, 0), (0, unused), (0, 0)])
-        run = self._run(graph, "decode" if positions.start else "prefill", blocks, dict(state))
+        run = self._run(graph, positions, blocks, inputs=dict(state), check=check)
         for name, tensor in graph.outputs.items():
             if tensor.role == "kv":
                 cache = run.result.outputs.pop(name)

@@ -150,6 +150,12 @@ def test_the_first_inputs_fix_the_scales():
     assert values(graph, x=[5, -5]) == pytest.approx([1, -1])
 
 
+def test_an_additive_mask_still_hides_its_keys_in_int8():
+    graph = graph_of(sa.ops.attention, q=(1, 4), k=(2, 4), v=(2, 1), mask=(1, 2))
+    given = {"v": [[1], [-1]], "mask": [[0, -np.inf]]}
+    assert values(load_workload(graph, precision="int8"), **given) == pytest.approx(1)
+
+
 def test_a_narrow_model_can_be_widened():
     graph = Graph()
     graph.output("y", graph.input("x", (1,), "float16") * 1000 / 1000)

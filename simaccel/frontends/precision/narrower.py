@@ -112,9 +112,9 @@ class Narrower(Rewriter):
     def declare(self, graph: Graph, name: str, tensor: Tensor) -> None:
         dtype = self._narrow_type(tensor)
         is_state = any(tensor is other for other in self.graph.measured.overwrites.values())
-        if dtype and (tensor.role or not is_state):
+        if dtype and (tensor.role or not (is_state or tensor in self.storage.masks)):
             self._bind_narrow(tensor, Coded(graph.input(name, tensor.shape, dtype), self._scale(tensor, dtype)))
-        else:  # it shares its place with an output, whose type stays
+        else:  # state shares its place with an output, whose type stays
             self._bind_narrow(tensor, Coded(graph.input(name, tensor.shape, tensor.dtype)))
 
     def result(self, tensor: Tensor) -> Tensor:

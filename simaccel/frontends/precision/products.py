@@ -38,6 +38,8 @@ def _contract(contraction: Contract, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.is_float != b.dtype.is_float:
         dtype = _float_type(a if a.dtype.is_float else b)
         a, b = a.astype(dtype), b.astype(dtype)
+    if DType.FLOAT64 in (a.dtype, b.dtype):
+        a, b = a.astype(DType.FLOAT64), b.astype(DType.FLOAT64)
     return apply(contraction, a, b)
 
 

@@ -41,18 +41,30 @@ def viewed(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _masks(scores: Tensor) -> set[Tensor]:
+    """The inputs that join a product of two matrices on its way to a softmax."""
+    pending, seen = [scores], set()
+    while pending:
+        if (tensor := pending.pop()) not in seen:
+            seen.add(tensor)
+            pending += tensor.node.inputs if isinstance(tensor.node.primitive, p.Map | p.View) else ()
+    has_product = any(isinstance(tensor.node.primitive, p.Contract) for tensor in seen)
+    return {tensor for tensor in seen if has_product and isinstance(tensor.node.primitive, p.Input)}
+
+
 class Storage:
     def __init__(self, graph: Graph) -> None:
         self.nodes = list(all_nodes(graph.nodes()))
         self.varying = varying_tensors(graph)
         self.uses = Counter([*graph.outputs.values(), *(t for node in self.nodes for t in set(node.inputs))])
-        # Floats made from integers, such as masks and angles, are not activations.
-        seeds = {tensor for tensor in graph.inputs.values() if tensor.dtype.is_float}
-        self.activations = _downstream(self.nodes, seeds | {n.outputs[0] for n in self.nodes if self._uses_weights(n)})
         # Scores hold -inf where they are masked, and need not reach memory. Outputs keep their own type.
         calls = [call for node in self.nodes if (call := node.outputs[0].calls.get("softmax"))]
         scores = [call.arguments["x"] for call in calls if isinstance(call.arguments["x"], Tensor)]
         self._kept_wide = set(map(viewed, [*scores, *graph.outputs.values()]))
+        self.masks = {mask for tensor in scores for mask in _masks(tensor)}
+        # Masks are not activations, and nor are floats made from integers, such as angles.
+        seeds = {tensor for tensor in graph.inputs.values() if tensor.dtype.is_float} - self.masks
+        self.activations = _downstream(self.nodes, seeds | {n.outputs[0] for n in self.nodes if self._uses_weights(n)})
         self.stored: set[Tensor] = set()
         self.shares_scale = {graph.overwrites[name]: graph.outputs[name] for name in graph.overwrites}
         self.shares_scale |= {viewed(t): t for t in graph.outputs.values() if t.role and viewed(t) is not t}
