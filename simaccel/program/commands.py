@@ -1,7 +1,8 @@
 """What a program is made of: buffers, commands on them, waits between commands, and the regions around them.
 
 A command has one `shape`. Each operand visits it with strides of its own, as in `numpy.nditer`: stride 0 repeats an
-input, and on an output it marks an axis that is reduced. A command with an extent of zero does nothing, for free.
+input, and on an output it marks an axis that is reduced. A command with an extent of zero does nothing and waits
+for nothing, for free.
 """
 
 from __future__ import annotations

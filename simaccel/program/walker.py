@@ -149,6 +149,10 @@ def _shares_read(out: Chunk, run: int, leader: int) -> bool:
 @kernel(inline="always")
 def _list_waits(columns: Columns, code: Code, state: _State, out: Chunk, run: int, queues: int) -> None:
     command, core, count = out.command[run], out.core[run], out.wait_start[run]
+    out.wait_start[run + 1] = count
+    for axis in range(out.shape.shape[1]):
+        if out.shape[run, axis] == 0:
+            return
     waited = state.waited[core * queues + columns.command[command, t.QUEUE]]
     if state.cursor[_LAST_READ] > waited[-1]:
         waited[-1] = out.wait_on[count] = state.cursor[_LAST_READ]
