@@ -47,7 +47,7 @@ def main() -> None:
     reference = importlib.import_module(f"benchmarks.validate.{arguments.set.replace('-', '_')}")
     cases = read_cases(arguments.cases)
     by_part = defaultdict(list)
-    for case in random.Random(0).sample(cases, len(cases)):
+    for case in filter(reference.is_quick, random.Random(0).sample(cases, len(cases))):
         by_part[case[reference.PART]].append(case["id"])
     sample = {name for names in by_part.values() for name in names[: arguments.sample]}
     measurements = [
@@ -64,7 +64,9 @@ def main() -> None:
         reference.PRESET, {key: value for name, value in reference.START.items() for key in name.split("+")}
     )
     with progress_bar() as progress:
-        result = calibrate(measurements, base, list(reference.START), folds=reference.FOLDS, progress=progress)
+        result = calibrate(
+            measurements, base, list(reference.START), folds=reference.FOLDS, rounds=5, progress=progress
+        )
     rewrite(ROOT / "configs" / f"{reference.PRESET}.yaml", result.fitted)
     parts = [case[reference.PART] for case in cases]
     measured, held_out = ([row[column] for row in result.measurements] for column in ("measured", "held_out"))

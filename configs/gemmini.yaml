@@ -4,14 +4,14 @@
 name: gemmini
 description: Berkeley's Gemmini, 16 x 16 in int8; calibrated against its RTL
 clock: 1 GHz   # published: FireSim's default
-dram:
+dram:   # stands for all that lies behind the L2: a 4 MB cache and DDR3
   kind: fixed
   bandwidth: 8 B/cycle   # calibrated
   latency: 80 cycles   # calibrated
 cache:
   size: 512 KiB   # published, as are the ways
   ways: 8
-  latency: 20 cycles   # calibrated
+  latency: 20 cycles   # assumed
   warm: true   # assumed: the host has just used the tensors
 scratchpads:   # published
   spad: {size: 256 KiB, holds: [input, weight]}
@@ -21,6 +21,7 @@ dma:
   request: 64 B
   outstanding: 16
   bandwidth: 9 B/cycle   # calibrated: a beat takes nearly two cycles
+  row_setup: 0.5 cycles   # calibrated
 matrix:
   rows: 16   # published, as is all here but min_pass
   cols: 16

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any
+import math
 
 from benchmarks.validate.cases import Case
 from simaccel.hardware import Hardware, load_config
@@ -15,8 +15,16 @@ from simaccel.program.views import View
 from simaccel.timing import time_program
 
 MEASURED, PART = "cycles", "split"
-PRESET = "gemmini"
-LAYER = ("op", "C", "K", "in_size", "out_w", "out_h", "kernel", "stride")
+PRESET, LAYER, FOLDS = "gemmini", ("op", "C", "K", "in_size", "out_w", "out_h", "kernel", "stride"), 5
+START = {  # what benchmarks.refit fits
+    "issue.axis_cost": "20 cycles",
+    "software.startup": "500 cycles",
+    "dma.bandwidth": "10 B/cycle",
+    "dma.row_setup": "0.5 cycles",
+    "dram.bandwidth": "8 B/cycle",
+    "dram.latency": "100 cycles",
+    "matrix.min_pass": "8 cycles",
+}
 # The tile loops: output column and row, kernel column and row, input and output channel.
 _EXTENTS = {"P": "out_w", "Q": "out_h", "R": "kernel", "S": "kernel", "C": "C", "K": "K"}
 
@@ -101,6 +109,11 @@ class _Tiles:
         self.builder.copy(image.at(offset, image.strides), a.at(0, a.strides), shape=shape, **borders)
         strides = dict(zip("NSRC", a.strides)) | {"Q": a.strides[1] * stride, "P": a.strides[2] * stride}
         self._finish("NQPKSRC", a, strides, "SRCK", "NQPK")
+
+
+def is_quick(case: Case) -> bool:
+    """Whether a fit can afford to run it many times."""
+    return math.prod(-(-case[column] // case[f"tile_{axis}"]) for axis, column in _EXTENTS.items()) <= 10_000
 
 
 def program(case: Case) -> Program:

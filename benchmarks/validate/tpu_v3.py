@@ -57,6 +57,10 @@ def _graph(op: str, shape: str) -> Graph:
     return _operator(op, sizes)
 
 
+def is_quick(case: Case) -> bool:
+    return True
+
+
 def predict(case: Case, hardware: Hardware | None = None) -> int:
     hardware = hardware or load_config(PRESET)
     return time_program(compile_graph(_graph(case["op"], case["shape"]), hardware), hardware).cycles

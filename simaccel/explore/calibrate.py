@@ -48,10 +48,15 @@ class _Key(NamedTuple):
         return dict.fromkeys(self.name.split("+"), f"{number:.12g} {self.unit}" if self.unit else number)
 
 
+def _written(base: Hardware, name: str) -> Any:
+    value: Any = base.resolved()
+    for part in name.split("."):
+        value = value.get(part) if isinstance(value, dict) else None
+    return value
+
+
 def _read_key(base: Hardware, name: str) -> _Key:
-    written: Any = base.resolved()
-    for part in name.split("+")[0].split("."):
-        written = written.get(part) if isinstance(written, dict) else None
+    written = _written(base, name.split("+")[0])
     match = re.fullmatch(r"\+?([\d_.]*\d\.?(?:[eE][-+]?\d+)?)\s*(.*)", str(written))
     if written is not None and not match:
         raise ConfigError(f"cannot fit {name}: it is {written!r}, which is not a number")
@@ -70,11 +75,13 @@ class _Problem:
 
     def __init__(self, measurements: Sequence[Measurement], base: Hardware, keys: list[_Key]) -> None:
         self.measurements, self.base, self.keys = measurements, base, keys
+        self.idle: set[str] = set()  # keys that are left as the config has them
         self._hardware = functools.cache(lambda values: load_config(base, dict(values)))
         self._predict = functools.cache(lambda values, row: measurements[row].predict(self._hardware(values)))
 
     def values(self, point: np.ndarray) -> dict[str, Any]:
-        return {name: value for key, place in zip(self.keys, point) for name, value in key.settings(place).items()}
+        moved = [(key, place) for key, place in zip(self.keys, point) if key.name not in self.idle]
+        return {name: value for key, place in moved for name, value in key.settings(place).items()}
 
     def errors(self, point: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The logarithms of predicted over measured."""
@@ -135,7 +142,7 @@ class Calibration(Tabular):
     def headline(self) -> dict[str, str]:
         held_out = "unknown" if self.held_out_error is None else f"{self.held_out_error:.1%}"
         errors = f"{held_out} cross-validated; {self.fit_error:.1%} as fitted; {self.error_before:.1%} before"
-        return {name: f"{value} (was {self.before[name]})" for name, value in self.fitted.items()} | {
+        return {name: f"{value} (was {self.before[name] or 'unset'})" for name, value in self.fitted.items()} | {
             "mean error": errors
         }
 
@@ -183,7 +190,7 @@ def calibrate(
     rows = np.flatnonzero([measurement.weight for measurement in measurements])
     if not 0 < len(problem.keys) <= len(rows):
         raise WorkloadError(f"cannot fit {len(problem.keys)} keys to {len(rows)} measurements: each key needs one")
-    point = start = np.zeros(len(problem.keys))
+    point = np.zeros(len(problem.keys))
     for done in range(rounds):
         progress("fitting", done / rounds)
         slopes = problem.slopes(point, rows)
@@ -191,6 +198,7 @@ def calibrate(
         if problem.loss(point, rows) > (1 - _ENOUGH) * problem.loss(last, rows):
             break
 
+    problem.idle = {key.name for key, place, used in zip(problem.keys, point, slopes.any(0)) if not used and not place}
     groups = {group: number for number, group in enumerate(dict.fromkeys(m.group for m in measurements))}
     fold = np.array([groups[measurement.group] % folds for measurement in measurements])
     held_out = np.full(len(measurements), np.nan)
@@ -201,7 +209,7 @@ def calibrate(
         refit = _refit(problem, point, rows[kept], slopes[kept])
         held_out[fold == number] = problem.errors(refit, every[fold == number])
 
-    notes = [f"No measurement depends on {key.name}." for key, used in zip(problem.keys, slopes.any(0)) if not used]
+    notes = [f"No measurement depends on {name}, so it was left alone." for name in sorted(problem.idle)]
     if not validates:
         notes.append("Nothing was cross-validated: that takes two different workloads, or two groups.")
     fitted = dict(zip(rows, problem.errors(point, rows)))
@@ -211,10 +219,11 @@ def calibrate(
         | {"held_out": round(measurement.cycles * math.exp(held_out[row])) if validates else None}
         for row, measurement in enumerate(measurements)
     ]
-    before, after = (_mean(problem.errors(place, rows)) for place in (start, point))
+    before = _mean(np.log([max(measurements[row].predict(base), 1) / measurements[row].cycles for row in rows]))
+    after = _mean(problem.errors(point, rows))
     values = problem.values(point)
     return Calibration(
-        base.name, problem.values(start), values, before, after, _mean(held_out) if validates else None,
+        base.name, {name: _written(base, name) for name in values}, values, before, after, _mean(held_out) if validates else None,
         records, notes, load_config(base, values).resolved(),
     )  # fmt: skip
 

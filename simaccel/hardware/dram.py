@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from simaccel.hardware.quantities import Size
 from simaccel.hardware.section import BadKey, Section, one_of, suggest
+from simaccel.limits import MAX_MEMORY_BYTES
 from simaccel.yaml_files import read_yaml
 
 _PACKAGE = Path(__file__).parents[1]
@@ -131,7 +133,7 @@ def _extended(own: dict[str, Any]) -> dict[str, Any]:
 
 
 class BankedDram(Section):
-    """`device` is the name of a file in configs/dram, or a mapping like one. `channels` replaces its number.
+    """`device` is the name of a file in configs/dram, or a mapping like one. `channels` and `capacity` replace its own.
 
     If `hashed`, higher address bits stir the choice of channel and bank, so that no stride keeps hitting the same.
     """
@@ -140,6 +142,7 @@ class BankedDram(Section):
     device: Device
     channels: Channels | None = None
     hashed: bool = False
+    capacity: Size | None = Field(None, validate_default=True)
 
     @field_validator("device", mode="before")
     @classmethod
@@ -151,6 +154,14 @@ class BankedDram(Section):
             if isinstance(device, Device)
             else _named(str(device).lower())
         )
+
+    @field_validator("capacity")
+    @classmethod
+    def _that_of_the_device(cls, capacity: int | None, info: ValidationInfo) -> int | None:
+        if capacity or (device := info.data.get("device")) is None:
+            return capacity
+        channel = device.geometry.row * device.burst_bytes << device.shift("row")
+        return min(channel * (info.data.get("channels") or device.channels), MAX_MEMORY_BYTES)
 
     @property
     def channel_count(self) -> int:
@@ -167,10 +178,6 @@ class BankedDram(Section):
     @property
     def burst_bytes(self) -> int:
         return self.device.burst_bytes
-
-    @property
-    def capacity(self) -> int:
-        return self.channel_count * self.device.geometry.row * self.burst_bytes << self.device.shift("row")
 
     @property
     def bandwidth(self) -> float:
