@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from simaccel.compiler.plan import OTHERS, RESULT
+from simaccel.compiler.plan import OTHERS, RESULT, A, B
 from simaccel.jit import kernel
 from simaccel.limits import MAX_WAIT_DISTANCE
 
@@ -18,13 +18,16 @@ ENGINE, LATE, REACH, OWN, GROUP, PAD, SUMS, ON_CHIP, CAN_STAY, MULTICAST = range
 FULL, MEAN, DELAY, FAR, CHANNELS, ISSUE, BYTES, OVERLAPS, PORTS = range(9)
 # How it runs under one tiling: times its place is reached, the part of those in which it has work, slots if it stays,
 # the time of a run when all cores contend, and how deep its buffer is.
-_COUNT, _SHARE, _SLOTS, _TIME, _FIRST, _DEPTH = range(6)
+_COUNT, _SHARE, _SLOTS, _TIME, _FIRST, _DRAM, _ACTIVE, _DEPTH = range(8)
 # What `choose` gives for each candidate, before the bytes of each scratchpad.
 SCORE, CYCLES, ORDER, STAYS, DEPTHS, FOOTPRINT = range(6)
 
 # Among tilings that are nearly as fast, prefer fewer commands and less traffic. These are the prices, as parts of the
 # cycles for each doubling of the commands, and of the time that memory is busy.
 _COMMAND_PRICE, _TRAFFIC_PRICE = 0.002, 0.03
+# Of the lesser of memory's and compute's time, the parts that fail to overlap with two slots: for each whole tile by
+# which last tiles fall short, and when the two times are equal.
+_UNEVEN, _CLOSE = 0.3, 0.03
 _FORBIDDEN = 1e6
 MOST_SLOTS = MAX_WAIT_DISTANCE
 
@@ -49,93 +52,121 @@ def placement(order: np.ndarray, trips: np.ndarray, reach: int) -> tuple[int, in
 
 
 @kernel
-def _cycles(stages: np.ndarray, price: np.ndarray, run: np.ndarray, steps: float, rounds: float, serial: bool) -> float:
-    """The time of the pipeline. A step is one pass of the innermost loop, and a round gives one tile of results."""
-    matrix = vector = chain = epilogue = store = store_delay = load_delay = first = late_loads = 0.0
-    sum_depth = result_depth = math.inf
-    for s in range(len(stages)):
-        engine, time, delay = stages[s, ENGINE], run[s, _TIME], price[s, DELAY]
-        if engine == LOAD:
-            load_delay = max(load_delay, delay)
-            if not stages[s, LATE]:
-                first += run[s, _FIRST]
-        elif engine == STORE:
-            store, store_delay = store + time * run[s, _COUNT] / rounds, delay
-        else:
-            if stages[s, LATE]:
-                epilogue += time + delay
-            else:
-                chain += time + delay
-            if engine == MATRIX:
-                matrix += time * run[s, _COUNT] / steps
-            else:
-                vector += time * run[s, _COUNT] / steps
-        if stages[s, GROUP] == RESULT:
-            sum_depth, result_depth = (run[s, _DEPTH], math.inf) if stages[s, SUMS] else (sum_depth, run[s, _DEPTH])
-    compute = chain if serial else max(matrix, vector)
-
-    # Loads of every step. Those of tiles that stay happen in a part of the steps only.
-    always = loop = 0.0
-    kept_a = kept_b = share_a = share_b = 0.0
-    lookahead = math.inf
-    for s in range(len(stages)):
-        if stages[s, ENGINE] == LOAD and run[s, _COUNT] == steps and steps > 1:
-            if run[s, _SHARE] == 1 or stages[s, GROUP] == OTHERS:
-                always += run[s, _TIME] * run[s, _SHARE]
-            elif stages[s, GROUP] == 0:
-                kept_a, share_a = kept_a + run[s, _TIME], run[s, _SHARE]
-            else:
-                kept_b, share_b = kept_b + run[s, _TIME], run[s, _SHARE]
-            # A slot is free again once its tile, and those loaded with it, have been used.
-            turn = load_delay + (epilogue if stages[s, LATE] else chain)
-            for other in range(len(stages)):
-                if (
-                    stages[other, ENGINE] == LOAD
-                    and run[other, _COUNT] == steps
-                    and run[other, _DEPTH] <= run[s, _DEPTH]
-                ):
-                    turn += run[other, _TIME] * run[other, _SHARE]
-            if matrix + vector == 0:
-                turn += store * rounds / steps + store_delay
-            loop = max(loop, turn / run[s, _DEPTH])
-            lookahead = min(lookahead, run[s, _DEPTH])
-        elif stages[s, ENGINE] > STORE and stages[s, GROUP] >= 0 and not stages[s, LATE] and not stages[s, SUMS]:
-            if stages[s, GROUP] != RESULT or steps > rounds:
-                loop = max(loop, chain / run[s, _DEPTH])
-    floor = max(compute, loop)
-    step = (1 - share_a) * ((1 - share_b) * max(floor, always) + share_b * max(floor, always + kept_b))
-    step += share_a * ((1 - share_b) * max(floor, always + kept_a) + share_b * max(floor, always + kept_a + kept_b))
-    loads = always + kept_a * share_a + kept_b * share_b
-    slack = lookahead * step - loads - load_delay - chain if loads else math.inf
-
-    # Loads of outer loops queue behind those, and stall the steps for as long as the queue has not run ahead.
+def _stalls(stages: np.ndarray, run: np.ndarray, pace: np.ndarray, steps: float, rounds: float) -> float:
+    """Loads of outer loops queue behind the inner ones, and hold the steps up unless the queue has run far ahead."""
+    step, slack, delay, drain, epilogue = pace[0], pace[1], pace[2], pace[3], pace[4]
     stalls = 0.0
     for s in range(len(stages)):
         count = run[s, _COUNT]
-        if stages[s, ENGINE] == LOAD and (count < steps or steps == 1):
-            together = 0.0
+        if stages[s, ENGINE] == LOAD and count < steps:
+            together = 1e-9
             for other in range(len(stages)):
                 if stages[other, ENGINE] == LOAD and run[other, _COUNT] == count:
                     together += run[other, _TIME]
             period = step * steps / count
-            own = (run[s, _DEPTH] - 1) * period - load_delay - (chain - compute)
+            ahead = (run[s, _DEPTH] - 1) * period - delay - drain
             if stages[s, LATE]:
-                own += period - epilogue if count == rounds else -epilogue
-                late_loads += run[s, _TIME]
-            spare = min(own, max(slack, 0.0) if steps / count < 3 or loads < step else 0.0)
-            stall = max(together - spare, 0.0) * run[s, _TIME] / max(together, 1e-9)
+                ahead += period - epilogue if count == rounds else -epilogue
+            stall = max(together - min(ahead, slack), 0.0) * run[s, _TIME] / together
             stalls += stall * max(count * run[s, _SHARE] - 1, 0.0)
+    return stalls
 
-    inner = steps / rounds
-    busy = (inner - 1) * step + chain
-    period = max(inner * step + stalls / rounds, store)
-    if result_depth == math.inf:
-        period = max(period, (busy + epilogue + store + store_delay) / sum_depth)
-    else:
-        made = epilogue if sum_depth < math.inf or inner > 1 else chain
-        period = max(period, (busy + epilogue) / sum_depth, (made + store + store_delay) / result_depth)
+
+@kernel
+def _cycles(
+    stages: np.ndarray,
+    price: np.ndarray,
+    run: np.ndarray,
+    pace: np.ndarray,
+    steps: float,
+    rounds: float,
+    serial: bool,
+    shared: float,
+    memory: float,
+    uneven: float,
+) -> float:
+    """The time of the pipeline. A step is one pass of the innermost loop, and a round gives one tile of results."""
+    matrix = vector = chain = epilogue = store = store_far = store_delay = delay = first = late_loads = 0.0
+    sum_depth = result_depth = math.inf
+    for s in range(len(stages)):
+        engine, time = stages[s, ENGINE], run[s, _TIME]
+        if engine == LOAD:
+            delay = max(delay, price[s, DELAY])
+            first += 0.0 if stages[s, LATE] else run[s, _FIRST]
+            late_loads += time if stages[s, LATE] else 0.0
+        elif engine == STORE:
+            store_delay = price[s, DELAY]
+            store, store_far = time * run[s, _COUNT] / rounds, run[s, _DRAM] * run[s, _COUNT] / rounds
+        else:
+            epilogue += time + price[s, DELAY] if stages[s, LATE] else 0.0
+            chain += 0.0 if stages[s, LATE] else time + price[s, DELAY]
+            matrix += time * run[s, _COUNT] / steps if engine == MATRIX else 0.0
+            vector += 0.0 if engine == MATRIX else time * run[s, _COUNT] / steps
+        if stages[s, GROUP] == RESULT:
+            sum_depth, result_depth = (run[s, _DEPTH], math.inf) if stages[s, SUMS] else (sum_depth, run[s, _DEPTH])
+    inner, compute = steps / rounds, chain if serial else max(matrix, vector)
+
+    # Tiles that stay are loaded in a part of the steps only, so steps come in four kinds, each with its own pace.
+    share_a = share_b = 1.0
+    for s in range(len(stages)):
+        if stages[s, ENGINE] == LOAD and run[s, _COUNT] == steps:
+            share_a = min(share_a, run[s, _SHARE]) if stages[s, GROUP] == A else share_a
+            share_b = min(share_b, run[s, _SHARE]) if stages[s, GROUP] == B else share_b
+    step = slack = period = 0.0
+    for kind in range(4):
+        weight = (1 - share_a if kind & 1 else share_a) * (1 - share_b if kind & 2 else share_b)
+        if weight == 0:
+            continue
+        queue = far = 0.0
+        for s in range(len(stages)):
+            group, kept = stages[s, GROUP], run[s, _SHARE] < 1
+            idle = kept and ((group == A and kind & 1) or (group == B and kind & 2))
+            active = stages[s, ENGINE] == LOAD and run[s, _COUNT] == steps and not idle
+            run[s, _ACTIVE] = (run[s, _SHARE] if group == OTHERS else 1.0) if active else 0.0
+            queue, far = queue + run[s, _TIME] * run[s, _ACTIVE], far + run[s, _DRAM] * run[s, _ACTIVE]
+        # A slot is free again once its tile has arrived and been used, and a store that starts with it slows its load.
+        turn, ahead = 0.0, 1e9
+        for s in range(len(stages)):
+            if run[s, _ACTIVE]:
+                own = own_far = 0.0
+                for other in range(len(stages)):
+                    if run[other, _DEPTH] <= run[s, _DEPTH]:
+                        own += run[other, _TIME] * run[other, _ACTIVE]
+                        own_far += run[other, _DRAM] * run[other, _ACTIVE]
+                own += delay + min(store_far / inner, own_far) + (epilogue if stages[s, LATE] else chain)
+                turn = max(turn, (own if compute else own + store + store_delay) / run[s, _DEPTH])
+                ahead = min(ahead, run[s, _DEPTH])
+            elif stages[s, ENGINE] > STORE and stages[s, GROUP] >= 0 and not (stages[s, LATE] or stages[s, SUMS]):
+                if stages[s, GROUP] != RESULT or inner > 1:
+                    turn = max(turn, chain / run[s, _DEPTH])
+        own_step = max(compute, queue, turn)
+        spare = max(ahead * own_step - queue - delay - chain, 0.0) if queue else math.inf
+        # A store takes half of the DRAM from the loads while it lasts.
+        robbed = store_far * min(max(2 - own_step / far, 0.0), 1.0) - spare if far and inner > 1 else 0.0
+        own_period = max(inner * own_step + max(robbed, 0.0), inner * far + store_far)
+        own_period = max(own_period, max(store, inner * queue) + 0.6 * min(store_far, inner * far))
+        # With one slot for results, the loads run ahead while it is emptied.
+        own_busy = max((inner - 1) * own_step - (ahead - 1) * (own_step - compute), (inner - 1) * compute) + chain
+        leaving = store + store_delay + min(store_far, far * min(inner, ahead))
+        if result_depth == math.inf:
+            own_period = max(own_period, (own_busy + epilogue + leaving) / sum_depth)
+        else:
+            made = epilogue if sum_depth < math.inf or inner > 1 else chain
+            own_period = max(own_period, (own_busy + epilogue) / sum_depth, (made + leaving) / result_depth)
+        step, period = step + weight * own_step, period + weight * own_period
+        slack = slack or spare
+
+    pace[0], pace[1], pace[2], pace[3], pace[4] = step, slack, delay, chain - compute, epilogue
+    stalls = _stalls(stages, run, pace, steps, rounds)
     ending = max(chain, late_loads) + epilogue + store + store_delay
-    return first + load_delay + (rounds - 1) * period + (inner - 1) * step + stalls / rounds + ending
+    cycles = first + delay + (rounds - 1) * period + (inner - 1) * step + stalls + ending
+    # The averages above hide that memory and compute take turns to wait where tiles are uneven, or buffers shallow.
+    shallowest = min(sum_depth, result_depth, 6.0)
+    for s in range(len(stages)):
+        if stages[s, ENGINE] == LOAD and run[s, _COUNT] > 1 and run[s, _SHARE] == 1 and not stages[s, LATE]:
+            shallowest = min(shallowest, run[s, _DEPTH])
+    lesser, greater = min(compute * steps, memory), max(compute * steps, memory, 1.0)
+    return max(cycles, shared) + lesser * (_UNEVEN * uneven + _CLOSE * lesser / greater) / max(shallowest - 1, 1.0)
 
 
 @kernel
@@ -144,6 +175,7 @@ def choose(
     prices: np.ndarray,
     tiles: np.ndarray,
     splits: np.ndarray,
+    uneven: np.ndarray,
     summed: np.ndarray,
     orders: np.ndarray,
     stays: np.ndarray,
@@ -157,6 +189,7 @@ def choose(
     best = np.full((tiles.shape[1], FOOTPRINT + pads), math.inf)
     trips, run = np.empty(len(summed), np.int64), np.empty((count, _DEPTH + 1))
     passes, readers, used, ports = np.empty(count), np.empty(count), np.empty(pads), np.empty(pads)
+    pace = np.empty(5)
     for candidate in range(len(best)):
         price = prices[:, candidate]
         steps = rounds = cores = 1.0
@@ -172,6 +205,7 @@ def choose(
                 elif not stages[s, MULTICAST]:
                     readers[s] *= splits[axis, candidate]
             run[s, _TIME] = max(price[s, MEAN], price[s, FAR] * readers[s])
+            run[s, _DRAM] = 0.0 if stages[s, ON_CHIP] else price[s, FAR] * readers[s]
             run[s, _FIRST] = run[s, _TIME] * price[s, FULL] / max(price[s, MEAN], 1e-9)
         for order in range(len(orders)):
             can_stay = 0
@@ -227,7 +261,7 @@ def choose(
                         fits = fits and used[pad] <= capacity[pad]
                     if not fits:
                         continue
-                    cycles = max(_cycles(stages, price, run, steps, rounds, serial), shared)
+                    cycles = _cycles(stages, price, run, pace, steps, rounds, serial, shared, dram, uneven[candidate])
                     score = cycles * factor + _TRAFFIC_PRICE * dram
                     if score < best[candidate, SCORE] * (1 - 1e-4):
                         best[candidate, SCORE], best[candidate, CYCLES] = score, cycles

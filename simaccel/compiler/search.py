@@ -22,7 +22,7 @@ DEPTHS = (
     *((2, 2, 1, 2), (2, 2, 2, 2), (3, 3, 2, 2), (3, 3, 3, 3), (6, 6, 4, 4)),
 )
 STAYS = (0b000, 0b001, 0b010, 0b011, 0b100, 0b110, 0b111)  # a bit for each of GROUPS
-_GRID, _PRICED, _SPLITS, _SEEDS, _CLIMBS = 30_000, 700, 4, 2, 6
+_GRID, _PRICED, _SPLITS, _SEEDS, _CLIMBS = 30_000, 700, 4, 3, 6
 _RUN = 32  # elements: rows in memory are best cut at multiples of about a burst
 _TAPS = 7  # a window this small is cut only if nothing else fits
 
@@ -38,7 +38,8 @@ def _size(extent: int, pieces: int, granule: int) -> int:
 
 @functools.cache
 def _coarse_sizes(extent: int, split: int, granule: int) -> tuple[int, ...]:
-    return tuple(sorted({_size(extent, split << shift, granule) for shift in range(extent.bit_length() + 1)}))
+    sizes = {_size(extent, split << shift, granule) for shift in range(extent.bit_length() + 1)}
+    return tuple(sorted(sizes | {_ceil(extent, split * count) for count in (2, 3) if extent < 8 * granule}))
 
 
 @functools.cache
@@ -46,6 +47,7 @@ def fine_sizes(extent: int, split: int, granule: int) -> tuple[int, ...]:
     """Sizes that cut an axis evenly into few pieces or many, and round ones."""
     counts = {round(1.12**power) for power in range(int(math.log(extent, 1.12)) + 2)} | set(range(1, 13))
     sizes = {_size(extent, split * count, granule) for count in counts} | set(_coarse_sizes(extent, split, granule))
+    sizes |= {_ceil(extent, split * count) for count in range(1, 9)}
     sizes |= {factor * granule << shift for factor in (1, 3) for shift in range(extent.bit_length())}
     return tuple(sorted(size for size in sizes if size <= _size(extent, split, granule)))
 
@@ -153,6 +155,7 @@ class Search:
             prices.table,
             np.ascontiguousarray(prices.tiles),
             np.ascontiguousarray(np.minimum(candidates[self.rank :], prices.tiles)),
+            (1 - prices.filled).sum(0),
             np.array(self.plan.summed, bool),
             np.array(self.orders, np.int64),
             np.array(self.stays, np.int64),
@@ -177,12 +180,16 @@ class Search:
     def _sizes(self, axis: int, split: int) -> tuple[int, ...]:
         if axis in self.fixed:
             return (self.fixed[axis],)
+        if self.plan.summed[axis] and (taps := self.plan.extents[axis]) <= _TAPS:
+            return tuple(size for size in range(1, taps + 1) if taps % size == 0)
         return fine_sizes(self.plan.extents[axis], split, self.granules[axis])
 
     def _grid(self, split: tuple[int, ...], capacity: tuple[int, ...], most: int) -> np.ndarray:
         plan = self.plan
         every = [
-            (self.fixed[axis],) if axis in self.fixed else _coarse_sizes(extent, split[axis], self.granules[axis])
+            self._sizes(axis, 1)
+            if axis in self.fixed or (plan.summed[axis] and extent <= _TAPS)
+            else _coarse_sizes(extent, split[axis], self.granules[axis])
             for axis, extent in enumerate(plan.extents)
         ]
         least = [
@@ -190,7 +197,7 @@ class Search:
             for axis, extent in enumerate(plan.extents)
         ]
         efficient = [tuple(size for size in sizes if size >= min(low, sizes[-1])) for sizes, low in zip(every, least)]
-        for options in (efficient, every):
+        for options in [efficient] * (math.prod(map(len, every)) > most) + [every]:
             while math.prod(map(len, options)) > _GRID:
                 longest = max(range(self.rank), key=lambda axis: len(options[axis]))
                 options[longest] = options[longest][:-1:2] + options[longest][-1:] * (len(options[longest]) > 2)

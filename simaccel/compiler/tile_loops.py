@@ -102,6 +102,8 @@ class TileLoops:
         # Weights go first: they don't wait for the layer before, and so arrive while it finishes.
         loads = [stage for stage in self.plan.stages if stage.action == "load" and not stage.late]
         loads.sort(key=lambda stage: stage.home.is_packed != self.memories.prefetch)
+        # A load with one slot waits for the step before, and would hold up any behind it.
+        loads.sort(key=lambda stage: self.slots[stage.output][0].depth == 1)
         for stage in dict.fromkeys(loads + self.plan.stages):
             level = self._placement(stage.reach)[0]
             loop, command = self._loop_at(level), self._command(stage, level)
