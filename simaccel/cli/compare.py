@@ -31,7 +31,7 @@ def compare(
     all_layers: options.AllLayers = False,
 ) -> None:
     """Put several chips side by side: which layers moved, and why."""
-    options.require_outputs(csv, report, keep=[workload, mapping, *configs])
+    options.require_outputs(csv, report, keep=[workload, mapping, *configs, *(plugin or ()), *(given or ())])
     chips = [options.hardware(config, settings, plugin) for config in configs]
     with progress_bar() as progress:
         from simaccel.explore.compare import compare

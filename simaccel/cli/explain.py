@@ -21,7 +21,7 @@ def explain(
     csv: options.Csv = None,
 ) -> None:
     """Say where the cycles go, and rank changes to the chip by simulating each."""
-    options.require_outputs(csv, keep=[workload, config, mapping])
+    options.require_outputs(csv, keep=[workload, config, mapping, *(plugin or ()), *(given or ())])
     source, hw = options.workload_and_hardware(workload, config, settings, plugin)
     with progress_bar() as progress:
         from simaccel.explore.explain import explain

@@ -16,7 +16,7 @@ def inspect(
     csv: options.Csv = None,
 ) -> None:
     """List a workload's operators, MACs and bytes, or all that is unsupported in it."""
-    options.require_outputs(csv, keep=[workload])
+    options.require_outputs(csv, keep=[workload, *(plugin or ()), *(given or ())])
     with progress_bar() as progress:
         from simaccel.analysis.inventory import inventory
         from simaccel.api import load

@@ -42,8 +42,7 @@ def run(
     """Time a workload, layer by layer, and compute or check its values if asked."""
     if timeline_layers and not timeline:
         raise SimaccelError("--timeline-layers needs --timeline FILE")
-    dims, files = options.dimensions(dim), options.pairs("--input", given)
-    read = [workload, config, mapping, *(plugin or ()), *files.values()]
+    read = [workload, config, mapping, *(plugin or ()), *(given or ())]
     options.require_outputs(output, csv, timeline, report, keep=read)
     source, hw = options.workload_and_hardware(workload, config, settings, plugin)
     with progress_bar() as progress:
@@ -54,7 +53,7 @@ def run(
             source,
             hw,
             inputs=options.arrays(given) or ({} if output else None),
-            dims=dims,
+            dims=options.dimensions(dim),
             precision=precision,
             check=check,
             exact=exact,

@@ -103,7 +103,7 @@ def _command(searches: bool, description: str) -> Callable[..., None]:
         study = load_study(study_file, **{key: value for key, value in given.items() if value})
         if report and report.parent == output:
             make_folder(output)
-        options.require_outputs(report, keep=[study_file, config, mapping, *(workloads or ())])
+        options.require_outputs(report, keep=[study_file, config, mapping, *(workloads or ()), *(plugin or ())])
         with progress_bar() as progress:
             from simaccel.explore.search import search
             from simaccel.explore.sweep import sweep

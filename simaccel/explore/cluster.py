@@ -19,6 +19,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, WorkerPlugin, as_completed, get_worker
 
@@ -27,6 +28,7 @@ from simaccel.explore.worker import Answer, Job, Setting, relocate
 from simaccel.limits import MAX_SHIPPED_BYTES
 
 _CONNECT_SECONDS = 10
+_UNWATCHED = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}  # spares CPU
 
 
 class _Simulators(WorkerPlugin):
@@ -102,7 +104,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
             log = logging.getLogger("distributed.client")  # it prints tracebacks for what is reported here in a line
             stack.callback(log.setLevel, log.level)
             log.setLevel(logging.CRITICAL)
-            address = scheduler or stack.enter_context(_local_cluster(workers or CPU_COUNT)).scheduler_address
+            address = scheduler or stack.enter_context(_local_cluster(workers or CPU_COUNT))
             try:
                 self._client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
             except (OSError, ValueError, RuntimeError) as error:
@@ -138,18 +140,23 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
             yield self._futures[future], answer
 
 
-def _local_cluster(simulators: int) -> LocalCluster:
-    cluster = LocalCluster(
-        n_workers=1,
-        threads_per_worker=simulators,
-        processes=False,
-        protocol="tcp://",
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        memory_limit=None,
-        silence_logs=logging.CRITICAL,
-    )
-    for server in [cluster.scheduler, *cluster.workers.values()]:
-        server.loop.add_callback(server.http_server.stop)  # Dask serves HTTP even with no dashboard
-    return cluster
+@contextlib.contextmanager
+def _local_cluster(simulators: int) -> Iterator[str]:
+    """Gives its scheduler's address."""
+    with (
+        dask.config.set(_UNWATCHED),
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=simulators,
+            processes=False,
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            memory_limit=None,
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        for server in [cluster.scheduler, *cluster.workers.values()]:
+            server.loop.add_callback(server.http_server.stop)  # Dask serves HTTP even with no dashboard
+        yield cluster.scheduler_address

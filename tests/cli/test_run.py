@@ -120,6 +120,7 @@ def test_a_race_exits_1_even_in_a_timing_run(simaccel):
         ("run missing.onnx --csv no/folder.csv", "no/folder.csv"),
         ("run missing.onnx --report .", "'.'"),
         (f"run {GEMM} --input a=text.npy --output text.npy", "reads or writes that file already"),
+        ("inspect text.npy:build --csv text.npy", "reads or writes that file already"),
         (f"run {GEMM} --csv same --report same", "'same'"),
         (f"run {TRACE} --precision int8", "'int8'"),
         (f"compare {GEMM} -c tiny", "two configs"),

@@ -12,7 +12,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_mobilenet_scratchpad(tmp_path):
     vary = {"scratchpads.spad.size": ["16KiB", "1MiB"], "matrix.rows+matrix.cols": [16, 64], "vector.lanes": [32]}
-    study = sa.load_study(EXAMPLES / "mobilenet_scratchpad.yaml", dims={"size": 32}, vary=vary)
+    study = sa.load_study(EXAMPLES / "mobilenet_scratchpad.yaml", dims={"size": 96}, vary=vary)
     small, too_big, large, _ = sa.sweep(study, tmp_path, workers=1).points
     assert "area_mm2 <= 3" in too_big["error"]
     assert large["dram_write_bytes"] < small["dram_write_bytes"]
