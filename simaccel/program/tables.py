@@ -92,6 +92,12 @@ class Tables:
         self.code = assembler.code()
         self.registers = len(assembler.registers)
 
+    @property
+    def is_steered(self) -> bool:
+        """Whether the scalar of some read decides anything. An assertion's need not."""
+        reads = self.columns.command[:, KIND] == READ
+        return not set(self.code.scalar[reads, 0].tolist()).isdisjoint(self.code.term[:, 0].tolist())
+
     def _columns(self) -> Columns:
         places = {
             b: (

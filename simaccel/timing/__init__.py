@@ -28,7 +28,6 @@ def time_program(
 
     Long steady loops are extrapolated unless `exact`. With `keep_runs` the result has the times of every timed run.
     """
-    from simaccel.program.commands import Read
     from simaccel.program.tables import Tables
     from simaccel.program.walker import Walker
     from simaccel.timing.accounts import Accounts
@@ -40,8 +39,7 @@ def time_program(
     tables = Tables(program)
     demands = Demands(tables, hw, record and record.indices)
     plan = Planner(tables, hw, record, exact)
-    decides = any(isinstance(command, Read) and command.require is None for command in tables.commands)
-    scalars = record.scalars if record and decides else None
+    scalars = record.scalars if record and tables.is_steered else None
 
     def chunks() -> Iterator[Chunk]:
         for chunk in Walker(tables, scalars=scalars, shortcuts=plan.shortcuts, rows=chunk_rows(tables.cores)):

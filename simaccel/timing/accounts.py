@@ -13,6 +13,7 @@ import numpy as np
 
 from simaccel.errors import ProgramError
 from simaccel.hardware import costs
+from simaccel.hardware.dram import BankedDram
 from simaccel.program import tables as t
 from simaccel.program.commands import DRAM, Command, Scatter, Vector
 from simaccel.timing.blocks import Block
@@ -38,6 +39,9 @@ class Accounts:
         self._engine_totals = np.zeros((OCCUPIED + 1, engines), np.int64)
         self._on_host = self._pipe = self._magnitude = self._missed = self._timed_pipe = 0.0
         self._frontier = self.timed_commands = 0
+        self._available = 1.0  # the part of its time in which the DRAM is not refreshing
+        if isinstance(dram := self.hw.dram, BankedDram):
+            self._available -= dram.device.timing.refresh_stall / dram.device.timing.REFI
         self._clock: list[tuple[int, float]] = [
             (0, 0)
         ]  # timed cycles against extrapolated ones, where the weight changes
@@ -49,7 +53,9 @@ class Accounts:
         elements, frontier = demand.geometry.elements, np.full(len(sort) + 1, self._frontier)
         runs = (times, block.first, demand.asks, sort, weight)
         tally(*runs, block.engine, layer, elements > 0, frontier, self._engine_totals, self._spans)
-        attribute(*runs, layer, demand.pipe[sort], _NEARBY * self.tables.cores, frontier, self._cycles)
+        attribute(
+            *runs, layer, demand.pipe[sort] / self._available, _NEARBY * self.tables.cores, frontier, self._cycles
+        )
         stretched = self._clock[-1][1] + np.cumsum(np.diff(frontier) * weight.astype(float))
         changes = np.flatnonzero(np.diff(weight, append=-1))
         self._clock += zip(frontier[changes + 1].tolist(), stretched[changes].tolist())

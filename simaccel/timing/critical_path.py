@@ -8,7 +8,7 @@ import numpy as np
 
 from simaccel.jit import kernel
 from simaccel.timing.demands import BANK_CONFLICTS, COMMAND_ISSUE, DMA, DRAM_BANDWIDTH, DRAM_LATENCY
-from simaccel.timing.fabric import BEGUN, BLAME, CAUSE, END, FLOWED, ISSUED, NEVER, SLOWED, START
+from simaccel.timing.fabric import BEGUN, BLAME, CAUSE, END, FLOWED, ISSUED, NEVER, RELEASED, SLOWED, START
 
 # The rows of the engines' totals. An engine is UNFED while it has had no command to start.
 LAST_END, LAST_FILLED, BUSY, UNFED, OCCUPIED = range(5)
@@ -61,8 +61,9 @@ def _phases(
     if ask.follows:
         return (end, end, end, end, times[END, times[CAUSE, slot]]), (COMMAND_ISSUE, DMA, DMA, DMA, ask.latency_cause)
     bus = begun + _bus_cycles(times, first, pipe, row, reach if ask.streams else 0)
-    if bus > flowed:
-        return (end, bus, bus, begun, start), (COMMAND_ISSUE, DRAM_LATENCY, DMA, DRAM_BANDWIDTH, DMA)
+    if bus > flowed:  # what neither the bus nor latency explains is spent on busy banks and channels
+        queued = max(min(end - max(ask.round_trips - (bus - begun), 0), times[RELEASED, slot]), bus)
+        return (end, queued, bus, begun, start), (COMMAND_ISSUE, DRAM_LATENCY, BANK_CONFLICTS, DRAM_BANDWIDTH, DMA)
     alone = begun + ask.unit if ask.priority else flowed - times[SLOWED, slot]
     blame = times[BLAME, slot] if times[SLOWED, slot] else BANK_CONFLICTS
     return (end, flowed, alone, begun, start), (COMMAND_ISSUE, ask.latency_cause, blame, ask.alone_cause, DMA)

@@ -276,7 +276,11 @@ class Demands:
         asks["alone"][rows], asks["setup"][rows] = alone, ceil(hw.dma.setup)
         asks["latency"][rows], asks["latency_cause"][rows] = np.maximum(finish - ceil(alone), 0), waits_on
         asks["alone_cause"][rows] = np.where(causes < 0, waits_on, causes)
-        if self.banked and self.follows_addresses:
+        if isinstance(hw.dram, BankedDram) and self.follows_addresses:
+            bursts = pipe * costs.dram_bandwidth(hw) / hw.dram.burst_bytes
+            asks["round_trips"][rows] = ceil(
+                (1 + bursts // (hw.dma.in_flight or math.inf)) * hw.dram.latency * hw.clock
+            )
             asks["streams"][rows] = (demand.descriptors[rows, :, RUN_BYTES] > 0) @ np.array([1, 2])
             demand.descriptors[rows, :, CYCLES] = (dma / np.maximum(in_dram.sum(1), 1))[:, None]
 

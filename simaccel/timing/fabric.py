@@ -34,8 +34,9 @@ def _record(integers: str, floats: str = "") -> np.dtype:
 
 
 # What a run asks for. `unit` is a compute unit's own occupancy. `streams` has a bit for a read and one for a write
-# that banked DRAM times. A run that shares another's read `follows` that many runs after it.
-ASKS = _record("setup unit latency priority streams follows alone_cause latency_cause", "alone")
+# that banked DRAM times, and `round_trips` is how long latency alone would make those. A run that shares another's read
+# `follows` that many runs after it.
+ASKS = _record("setup unit latency priority streams round_trips follows alone_cause latency_cause", "alone")
 USE = _record("resource", "cycles")
 _FLOW = _record("state slot tail awaited start streams not_before arrived finish uses priority settled", "left speed")
 _RESOURCE = _record("cause", "spare load")
@@ -83,7 +84,7 @@ def _begin(
         return times[RELEASED, leader]
     times[START, slot], times[CAUSE, slot], times[BEGUN, slot] = start, cause, start + ask.setup
     times[FLOWED, slot] = alone = start + ask.setup + math.ceil(ask.alone - _TINY)
-    is_shared = ask.streams > 0
+    is_shared = ask.streams > 0 or (ask.priority == UNSTOPPABLE and flow.state != _IDLE)
     for use in uses[times[ASK, slot]]:
         is_shared |= use.cycles > 0
     if is_shared:

@@ -25,6 +25,7 @@ from simaccel.timing.fabric import BEGUN, ISSUED, ISSUED_CAUSE, NEVER, RELEASED,
 from simaccel.timing.issue import IssueRules
 
 WINDOW = 4  # chunks: a run is not issued until all of those this far before it have finished
+_SIDES = ((), (0,), (1,), (0, 1))  # of a run's `streams`
 
 Process = Generator[simpy.Event, None, None]
 Retire = Callable[[Block, np.ndarray], int]
@@ -155,13 +156,13 @@ class Machine(simpy.Environment):
     def _engine(self, number: int, bell: _Bell) -> Process:
         times, sleepers, schedule, begin = self._times, self._sleepers, self.schedule, self._fabric.begin
         begun, released, mask = self._fabric.times[BEGUN].data, self._fabric.times[RELEASED].data, self._slots - 1
-        memory = self.memory
+        memory, lane = self.memory, 2 * number
         start, cause = 0, -1
         while True:
             if not bell.batches:
                 yield from self._idle(bell)
             block, opened, steps = bell.batches.popleft()
-            offsets = block.demand.offsets
+            offsets, table = block.demand.offsets, block.streams
             if opened > start:
                 start, cause = opened, -1
             for step in steps:
@@ -182,11 +183,9 @@ class Machine(simpy.Environment):
                         row = step - block.first & mask
                         for side in _SIDES[~start]:
                             if offsets and (listed := offsets.get((block.sort[row], side))) is not None:
-                                memory.start_listed(
-                                    2 * number + side, begun[step], block.streams, 2 * row + side, listed
-                                )
+                                memory.start_listed(lane + side, begun[step], table, 2 * row + side, listed)
                             else:
-                                memory.start(2 * number + side, begun[step], block.streams, 2 * row + side)
+                                memory.start(lane + side, begun[step], table, 2 * row + side)
                     bell.callbacks = []
                     yield bell
                     start = released[step]
@@ -194,6 +193,3 @@ class Machine(simpy.Environment):
                     for sleeper in sleepers.pop(step):
                         schedule(sleeper)
             self._finish(block)
-
-
-_SIDES = ((), (0,), (1,), (0, 1))  # of a run's `streams`

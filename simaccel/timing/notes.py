@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from simaccel.hardware.dram import BankedDram
-from simaccel.program.commands import Indexed, Read, Record
+from simaccel.program.commands import Indexed, Record
 from simaccel.timing.demands import Demands, VectorWork, work_of
 from simaccel.timing.result import Timing
 
@@ -19,7 +19,7 @@ def notes(demands: Demands, timing: Timing, timed_commands: int, record: Record 
             f"Long loops were extrapolated: {timed_commands:,} of {timing.commands:,} commands were timed. "
             "Counts of commands, MACs and bytes are exact; --exact times every command."
         )
-    if record is None and any(isinstance(command, Read) and command.require is None for command in commands):
+    if record is None and demands.tables.is_steered:
         yield (
             "Without values, loops were assumed to run to their limit, or once if they have none, "
             "and branches to take their slower side."

@@ -92,7 +92,7 @@ class Planner:
     def __init__(self, tables: Tables, hw: Hardware, record: Record | None, exact: bool) -> None:
         self.tables, self.hw, self.shortcuts = tables, hw, dict[Loop, Shortcut]()
         reads = [command for command in tables.commands if isinstance(command, Read)]
-        decided = record is not None and any(read.require is None for read in reads)
+        decided = record is not None and tables.is_steered
         self._recorded = (Read,) * decided + (Indexed,) * (record is not None and bool(hw.cache or self._banked))
         self._unknown = {read.scalar for read in reads} if decided else set()
         # A typical round of each loop, and the most that it has.

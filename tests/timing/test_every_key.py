@@ -90,7 +90,7 @@ TIMED = {
 
 def repeats():
     graph = sa.Graph("repeats")
-    graph.output("y", sa.ops.repeat(graph.input("x", (4, 6, 8), "float32"), (8, 8, 8)))
+    graph.output("y", sa.ops.repeat(graph.input("x", (4, 6, 8), "float32"), (8, 1, 1)))
     return graph
 
 
@@ -112,8 +112,8 @@ COMPILED = {
         GEMM,
     ),
     "scratchpads.spad.shared": (True, {"scratchpads.small": {"size": "1 KiB", "shared": False}}, GEMM),
-    "dma.dimensions": (1, {"dma.setup": "50 cycles"}, repeats),
-    "dma.stride_zero": (False, {"dma.setup": "50 cycles"}, repeats),
+    "dma.dimensions": (1, {"dma.setup": "50000 cycles"}, repeats),
+    "dma.stride_zero": (False, {"dma.setup": "50000 cycles"}, repeats),
     "interconnect.multicast": (True, {"scratchpads.spad.size": "16 KiB"}, GEMM),
     "matrix.sparsity": (["2:4"], {}, GEMM + ",sparsity=2:4"),
     "software.unfused": (["elementwise"], {}, two_maps),

@@ -226,10 +226,10 @@ def test_nothing_starts_until_a_read_has_arrived(issue, cycles):
     assert "slower side" in assumed.notes[0] and not recorded.notes
 
 
-def test_empty_runs_are_free_but_keep_their_waits():
-    first = load(100)
-    empty = vector(0, waits=after(first))
-    timing = run(machine(dram=pipe(1), vector={"lanes": 4, "setup": "7 cycles"}), first, empty, vector(40))
+def test_an_empty_run_is_free_and_stands_for_the_runs_before_it_in_its_queue():
+    empty = load(0)
+    hw = machine(dram=pipe(1), dma={"setup": "7 cycles"})
+    timing = run(hw, load(100), empty, vector(40, waits=after(empty)))
     assert (timing.cycles, timing.commands) == (117, 2)
 
 
@@ -346,3 +346,15 @@ def test_an_empty_program_takes_no_time():
 def test_a_program_for_other_hardware_is_refused(command):
     with pytest.raises(ProgramError, match="the program uses"):
         run(machine(), command)
+
+
+@pytest.mark.parametrize(
+    ("outstanding", "pitch", "cause"),
+    [(256, 64, "dram_bandwidth"), (1, 64, "dram_latency"), (256, 2**17, "bank_conflicts")],
+)
+def test_time_in_banked_dram_goes_to_its_bus_its_latency_or_its_banks(outstanding, pitch, cause):
+    hw = machine(dram={"kind": "banked", "device": "ddr4_3200_1ch"}, dma={"outstanding": outstanding})
+    command = load(64, rows=4096, pitch=pitch)
+    command.source.buffer.shape = (2**30,)
+    timing = run(hw, command)
+    assert timing.causes[cause] > 0.8 * timing.cycles

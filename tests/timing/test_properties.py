@@ -96,6 +96,7 @@ def _loop(body, rounds=6000):
     return Loop(index, rounds, body(index.value))
 
 
+SHARE = 7000 - 6000 * CORE.value
 IRREGULAR = {
     "growing": lambda: [_loop(lambda i: [vector(i + 1)])],
     "periodic": lambda: [_loop(lambda i: [vector(40 * (i % 7) + 1)])],
@@ -107,8 +108,8 @@ IRREGULAR = {
     "side by side": lambda: [_loop(lambda i: [vector(400)], 3000), _loop(lambda i: [matmul(4, 4, 4)], 30000)],
     "contention at first": lambda: [store(20000), _loop(lambda i: [load(8)], 20000)],
     "triangle": lambda: [_loop(lambda i: [Loop(Variable("j", 0, 199), i + 1, [vector(8)])], 200)],
-    "ragged cores": lambda: [_loop(lambda i: [vector(minimum(maximum(7000 - 6000 * CORE.value - i, 0), 1), cores=range(2))])],
-}  # fmt: skip
+    "ragged cores": lambda: [_loop(lambda i: [vector(minimum(maximum(SHARE - i, 0), 1), cores=range(2))])],
+}
 
 
 @pytest.mark.parametrize("name", IRREGULAR)
