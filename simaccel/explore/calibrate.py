@@ -11,7 +11,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,11 +99,11 @@ class _Problem:
             return math.inf
         return float(error * (1 + _PULL * point @ point))
 
-    def slopes(self, point: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def slopes(self, point: np.ndarray, rows: np.ndarray, probes: Sequence[float] = _PROBES) -> np.ndarray:
         """[row, key]"""
         here, slopes = self.errors(point, rows), np.zeros((len(rows), len(point)))
         for number, axis in enumerate(np.eye(len(point))):
-            for probe in _PROBES:
+            for probe in probes:
                 if self.loss(point + probe * axis, rows) < math.inf:
                     slopes[:, number] = (self.errors(point + probe * axis, rows) - here) / probe
                 if slopes[:, number].any():
@@ -124,6 +124,20 @@ class _Problem:
         aims = (self.aim(point, rows, slopes, damping) for damping in (0, 0.1, 1, 10))
         return next((aim for aim in aims if self.loss(aim, rows) < self.loss(point, rows)), point)
 
+    def gains(self, old: np.ndarray, new: np.ndarray, rows: np.ndarray) -> bool:
+        return self.loss(new, rows) < (1 - _ENOUGH) * self.loss(old, rows)
+
+    def leap(self, point: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Look far along each key, for as long as nothing gets worse: where a limit does not bind, slopes are noise."""
+        seen = [self.improve(point, rows, self.slopes(point, rows, (_LONGEST_STEP, -_LONGEST_STEP)))]
+        for step in _LONGEST_STEP * np.vstack([np.eye(len(point)), -np.eye(len(point))]):
+            for far in (point + step, point + 2 * step, point + 3 * step, point + 4 * step):
+                if self.loss(far, rows) > (1 + 3 * _ENOUGH) * self.loss(point, rows):
+                    break
+                seen.append(far)
+        best = min(seen, key=lambda far: self.loss(far, rows))
+        return best if self.gains(point, best, rows) else point
+
 
 @dataclass
 class Calibration(Tabular):
@@ -137,7 +151,7 @@ class Calibration(Tabular):
     held_out_error: float | None
     measurements: list[dict[str, Any]]
     notes: list[str]
-    config: dict[str, Any] = field(default_factory=dict)  # as `load_config` takes it
+    config: dict[str, Any]  # as `load_config` takes it
 
     def headline(self) -> dict[str, str]:
         held_out = "unknown" if self.held_out_error is None else f"{self.held_out_error:.1%}"
@@ -167,7 +181,7 @@ class Calibration(Tabular):
         with atomic_write(path) as file:
             file.writelines(f"# {text.printable(remark)}\n" for remark in remarks)
             unnamed = {key: value for key, value in self.config.items() if key != "name"}
-            yaml.safe_dump(unnamed, file, sort_keys=False, allow_unicode=True)
+            yaml.safe_dump(unnamed, file, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
 def calibrate(
@@ -176,7 +190,7 @@ def calibrate(
     keys: Sequence[str],
     *,
     folds: int = 10,
-    rounds: int = 12,
+    rounds: int = 20,
     progress: Progress = silent,
 ) -> Calibration:
     """Fit `keys`, starting from their values in `config`, in at most `rounds` steps.
@@ -195,8 +209,10 @@ def calibrate(
         progress("fitting", done / rounds)
         slopes = problem.slopes(point, rows)
         last, point = point, problem.improve(point, rows, slopes)
-        if problem.loss(point, rows) > (1 - _ENOUGH) * problem.loss(last, rows):
-            break
+        if not problem.gains(last, point, rows) and done < rounds - 1:
+            last, point = point, problem.leap(point, rows)
+            if point is last:
+                break
 
     problem.idle = {key.name for key, place, used in zip(problem.keys, point, slopes.any(0)) if not used and not place}
     groups = {group: number for number, group in enumerate(dict.fromkeys(m.group for m in measurements))}
@@ -219,13 +235,19 @@ def calibrate(
         | {"held_out": round(measurement.cycles * math.exp(held_out[row])) if validates else None}
         for row, measurement in enumerate(measurements)
     ]
-    before = _mean(np.log([max(measurements[row].predict(base), 1) / measurements[row].cycles for row in rows]))
-    after = _mean(problem.errors(point, rows))
+    errors_before = np.log([max(measurements[row].predict(base), 1) / measurements[row].cycles for row in rows])
     values = problem.values(point)
     return Calibration(
-        base.name, {name: _written(base, name) for name in values}, values, before, after, _mean(held_out) if validates else None,
-        records, notes, load_config(base, values).resolved(),
-    )  # fmt: skip
+        base=base.name,
+        before={name: _written(base, name) for name in values},
+        fitted=values,
+        error_before=_mean(errors_before),
+        fit_error=_mean(problem.errors(point, rows)),
+        held_out_error=_mean(held_out) if validates else None,
+        measurements=records,
+        notes=notes,
+        config=load_config(base, values).resolved(),
+    )
 
 
 def _refit(problem: _Problem, point: np.ndarray, rows: np.ndarray, slopes: np.ndarray) -> np.ndarray:

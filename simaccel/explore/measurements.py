@@ -38,7 +38,7 @@ def read_measurements(
     lines = read_text(Path(path), WorkloadError).split("\n")
     start, separator, header = _find_header(path, lines)
     keys = [name for name in header if name.split(".")[0] in _SECTIONS]
-    reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
+    reader = csv.reader((f"{line}\n" for line in lines[start + 1 :]), delimiter=separator, skipinitialspace=True)
     measurements = []
     try:
         for cells in reader:

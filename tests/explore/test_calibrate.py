@@ -53,7 +53,10 @@ def test_whole_numbers_stay_whole_and_joined_keys_move_together():
 
 
 def test_a_limit_that_does_not_bind_at_first_is_found():
-    rows = [Measurement(str(n), n / 2, lambda hw, n=n: n / min(hw.dram.bandwidth, 6), str(n)) for n in (1000, 9000)]
+    rows = [
+        Measurement(str(n), n / 2, lambda hw, n=n: n / min(hw.dram.bandwidth, 6) + hw.dram.bandwidth % 0.7, str(n))
+        for n in (1000, 9000)
+    ]
     assert number(calibrate(rows, CHIP, ["dram.bandwidth"]).fitted["dram.bandwidth"]) == pytest.approx(2, rel=0.02)
 
 
