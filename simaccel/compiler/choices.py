@@ -5,11 +5,12 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 
 from simaccel.errors import MappingError
+from simaccel.limits import MAX_WAIT_DISTANCE
 from simaccel.yaml_files import read_yaml
 
 Fusion = Literal["batch_norm", "epilogue", "elementwise", "rows", "attention", "chain", "residency", "prefetch"]
@@ -27,7 +28,7 @@ class Pins(_Section, frozen=True):
     cores: dict[str, pydantic.PositiveInt] | None = None
     order: tuple[str, ...] | None = None
     stays: tuple[Group, ...] | None = None
-    depth: dict[Group, pydantic.PositiveInt] = {}
+    depth: dict[Group, Annotated[int, pydantic.Field(ge=1, le=MAX_WAIT_DISTANCE)]] = {}
     unit: Literal["matrix", "vector"] | None = None
     unfused: tuple[Fusion, ...] = ()
     # Results report these beside the tiling, so that it can be pasted back. They must agree with the layer.

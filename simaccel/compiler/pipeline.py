@@ -24,7 +24,7 @@ SCORE, CYCLES, ORDER, STAYS, DEPTHS, FOOTPRINT = range(6)
 
 # Among tilings that are nearly as fast, prefer fewer commands and less traffic. These are the prices, as parts of the
 # cycles for each doubling of the commands, and of the time that memory is busy.
-_COMMAND_PRICE, _TRAFFIC_PRICE = 0.002, 0.03
+_COMMAND_PRICE, _TRAFFIC_PRICE = 0.004, 0.03
 # Of the lesser of memory's and compute's time, the parts that fail to overlap with two slots: for each whole tile by
 # which last tiles fall short, and when the two times are equal.
 _UNEVEN, _CLOSE = 0.3, 0.03
@@ -161,7 +161,7 @@ def _cycles(
     ending = max(chain, late_loads) + epilogue + store + store_delay
     cycles = first + delay + (rounds - 1) * period + (inner - 1) * step + stalls + ending
     # The averages above hide that memory and compute take turns to wait where tiles are uneven, or buffers shallow.
-    shallowest = min(sum_depth, result_depth, 6.0)
+    shallowest = min(sum_depth, result_depth, 3.5)
     for s in range(len(stages)):
         if stages[s, ENGINE] == LOAD and run[s, _COUNT] > 1 and run[s, _SHARE] == 1 and not stages[s, LATE]:
             shallowest = min(shallowest, run[s, _DEPTH])

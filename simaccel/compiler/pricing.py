@@ -114,10 +114,15 @@ class Prices:
             )
         elif hardware.cores > 1:
             far = np.maximum(far, size * (_link_share(hardware) / hardware.interconnect.bandwidth))
+        channels = hardware.dma.cycles(runs, run_bytes)
+        if near is not None and any(dim.limit is not None for dim in home.dims):
+            # The DMA writes a border too, even where it reads nothing.
+            channels = np.maximum(channels, hardware.dma.cycles(1, tile_bytes(self.plan, near, self.sizes)))
+            queue = np.maximum(queue, hardware.dma.setup + channels / descriptors)
         row[p.FULL] = queue * descriptors
         row[p.MEAN] = (hardware.dma.setup + (queue - hardware.dma.setup) * filled) * descriptors
         row[p.DELAY], row[p.FAR] = latency, far * filled
-        row[p.CHANNELS] = hardware.dma.cycles(runs, run_bytes) * filled
+        row[p.CHANNELS] = channels * filled
         row[p.ISSUE] = costs.issue_cycles(hardware, len(stage.home.dims)) * descriptors
         if not stage.output.entire:
             halos = [axis for dim in home.dims if len(dim.terms) > 1 for axis, _ in dim.terms]

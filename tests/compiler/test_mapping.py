@@ -1,0 +1,130 @@
+import math
+
+import numpy as np
+import pytest
+
+import simaccel as sa
+from benchmarks import random_cases
+from simaccel.errors import MappingError
+from simaccel.hardware import costs
+from simaccel.testing import assert_correct
+from tests.compiler.chips import chip, graph_of
+
+
+def test_a_compute_bound_gemm_keeps_the_array_busy():
+    assert sa.simulate("gemm:m=700,n=650,k=630,dtype=int8", chip("64 KiB")).utilization > 0.9
+
+
+def test_a_matrix_vector_product_runs_at_the_bandwidth():
+    result = sa.simulate("gemm:m=1,n=1500,k=1300", chip("64 KiB", bandwidth="4 B/cycle"))
+    assert result.cycles < 1.05 * (1500 * 1300 + 1500 + 1300)
+
+
+def test_traffic_is_near_the_io_bound_when_bandwidth_is_starved():
+    result = sa.simulate("gemm:m=900,n=800,k=700", chip("16 KiB", bandwidth="0.25 B/cycle"))
+    assert result.dram_read_bytes / 4 < 1.5 * 2 * 900 * 800 * 700 / math.sqrt(4096)
+
+
+def test_a_depthwise_layer_leaves_an_array_that_it_would_waste():
+    result = assert_correct("conv:h=20,w=20,cin=32,cout=32,kernel=3,groups=32,layout=nhwc,dtype=int8", chip())
+    assert result.layers[0].tiling["unit"] == "vector"
+    assert result.cycles < result.macs / 9  # the array would do one channel's nine taps a cycle
+
+
+def test_four_cores_share_a_gemm():
+    one, four = (sa.simulate("gemm:m=500,n=600,k=700", chip(bandwidth="512 B/cycle", cores=n)) for n in (1, 4))
+    assert one.cycles / four.cycles > 3.6
+
+
+def test_cores_share_a_long_sum_with_few_results():
+    one, eight = (assert_correct("gemm:m=8,n=16,k=4096", chip(dram={"kind": "ideal"}, cores=n)) for n in (1, 8))
+    assert one.macs == eight.macs
+    assert one.cycles / eight.cycles > 5
+
+
+def test_multicast_reads_shared_weights_once():
+    mapping = {"layers": {"gemm": {"cores": {"m": 4}, "tile": {"m": 16, "n": 32, "k": 32}}}}
+    for multicast, copies in ((False, 4), (True, 1)):
+        hardware = chip(cores=4, interconnect={"multicast": multicast})
+        result = sa.simulate("gemm:m=64,n=32,k=32,dtype=int8", hardware, mapping=mapping, check=True)
+        assert result.check.passed
+        assert result.dram_read_bytes == 64 * 32 + copies * 32 * 32
+
+
+def test_independent_branches_run_side_by_side():
+    graph = sa.Graph()
+    for name in "ab":
+        graph.output(f"{name}_sums", sa.ops.cumsum(graph.input(name, (4096,)), 0))
+    one, two = (assert_correct(graph, chip(dram={"kind": "ideal"}, cores=n)).cycles for n in (1, 2))
+    assert two < 0.55 * one
+
+
+def test_sparse_weights_are_stored_compressed():
+    workload = "gemm:m=64,n=32,k=128,dtype=int8,sparsity=2:4"
+    dense, sparse = (
+        assert_correct(workload, chip(matrix={"rows": 16, "cols": 16, "sparsity": kinds})) for kinds in ([], ["2:4"])
+    )
+    assert dense.dram_read_bytes - sparse.dram_read_bytes == 128 * 32 // 2 - 128 * 32 // 2 * 2 // 8
+    assert any("dense" in note for note in dense.notes)
+
+
+def test_a_reported_tiling_can_be_pinned_again():
+    workload, hardware = "conv:h=20,w=20,cin=12,cout=24,kernel=3,pad=1", chip("8 KiB", cores=2)
+    free = sa.simulate(workload, hardware)
+    pinned = sa.simulate(workload, hardware, mapping={"layers": {"conv": free.layers[0].tiling}})
+    assert (pinned.cycles, pinned.layers[0].tiling) == (free.cycles, free.layers[0].tiling)
+
+
+@pytest.mark.parametrize(("stays", "read"), [([], 4 * 4096 + 4 * 4096), (["a"], 5 * 4096), (["a", "b"], 2 * 4096)])
+def test_a_mapping_file_pins_a_tiling(tmp_path, stays, read):
+    path = tmp_path / "mapping.yaml"
+    path.write_text(f"layers:\n  gemm: {{tile: {{m: 16, n: 16, k: 16}}, order: [m, n], stays: {stays}}}\n")
+    result = sa.simulate("gemm:m=64,n=64,k=64,dtype=int8", chip(), mapping=path, check=True)
+    assert result.check.passed
+    assert result.dram_read_bytes == read
+
+
+@pytest.mark.parametrize(
+    ("mapping", "message"),
+    [
+        ({"layers": {"gem": {}}}, "did you mean 'gemm'"),
+        ({"layers": {"gemm": {"tile": {"q": 4}}}}, "no axis 'q'; its axes are m, n, k"),
+        ({"layers": {"gemm": {"tile": {"m": 0}}}}, "layers.gemm.tile.m"),
+        ({"layers": {"gemm": {"tiles": {}}}}, "tiles"),
+        ({"layers": {"gemm": {"order": ["k", "m"]}}}, "summed axes innermost"),
+        ({"layers": {"gemm": {"cores": {"m": 2}}}}, "2 cores, and there are 1"),
+        ({"layers": {"gemm": {"depth": {"a": 10**9}}}}, "depth.a"),
+        ({"unfused": ["everything"]}, "unfused"),
+    ],
+)
+def test_a_bad_mapping_is_refused(mapping, message):
+    with pytest.raises(MappingError, match=message):
+        sa.simulate("gemm:m=64,n=64,k=64", chip(), mapping=mapping)
+
+
+def test_the_smallest_scratchpad_holds_one_element_of_each_operand():
+    assert_correct("conv:h=5,w=5,cin=2,cout=3,kernel=3,pad=1", chip("12 B"))
+    with pytest.raises(MappingError, match="12 B needed and 11 B available"):
+        sa.simulate("conv:h=5,w=5,cin=2,cout=3,kernel=3,pad=1", chip("11 B"))
+
+
+def test_a_tensor_past_the_limit_is_refused():
+    with pytest.raises(sa.SimaccelError, match="more than the limit"):
+        sa.simulate(graph_of(lambda: sa.ops.fill([10**10] * 3, 1.0)), chip())
+
+
+@pytest.mark.parametrize("first", range(0, 300, 20))
+def test_random_graphs_on_random_hardware(first):
+    for seed in range(first, first + 20):
+        if (result := random_cases.run_case(seed)) is None:
+            continue
+        graph, hardware = random_cases.random_case(seed)
+        assert result.macs <= result.cycles * hardware.matrix.rows * hardware.matrix.cols * hardware.cores, seed
+        assert result.dram_read_bytes + result.dram_write_bytes <= (result.cycles + 1) * costs.dram_bandwidth(
+            hardware
+        ), seed
+        if seed % 5 == 0:
+            again = assert_correct(graph, hardware)
+            assert again.cycles == result.cycles, seed
+            for name, values in result.outputs.items():
+                assert np.asarray(again.outputs[name]).tobytes() == np.asarray(values).tobytes(), seed
