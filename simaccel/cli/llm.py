@@ -10,7 +10,6 @@ from typer import Argument, Option
 from simaccel.cli import options, terminal
 from simaccel.cli.progress import progress_bar
 from simaccel.errors import CheckError
-from simaccel.files import write_csv
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A config.json, a folder that holds one, or a built-in name.")]
 Prompt = Annotated[int | None, Option("--prompt", metavar="N", help="Tokens in the prompt.  [default: 128]")]
@@ -42,13 +41,12 @@ def llm(
     all_layers: options.AllLayers = False,
 ) -> None:
     """Time a language model's prefill and decode, and compute its tokens if asked."""
-    files = options.pairs("--input", given)
     model_files = [Path(model, "config.json"), *Path(model).glob("*.safetensors")]
-    read = [model, *model_files, config, mapping, *(plugin or ()), *files.values()]
+    read = [model, *model_files, config, mapping, *(plugin or ()), *(given or ())]
     options.require_outputs(output, csv, report, keep=read)
     hw = options.hardware(config, settings, plugin)
     with progress_bar() as progress:
-        from simaccel.array_files import read_array, write_arrays
+        from simaccel.array_files import write_arrays
         from simaccel.llm import simulate_llm
 
         result = simulate_llm(
@@ -59,7 +57,7 @@ def llm(
             batch=batch,
             chips=chips,
             precision=precision,
-            inputs={name: read_array(path) for name, path in files.items()} if files or output else None,
+            inputs=options.arrays(given) or ({} if output else None),
             check=check,
             exact=exact,
             seed=seed,
@@ -70,17 +68,8 @@ def llm(
         progress("writing", None)
         if output:
             result.notes += write_arrays(output, result.outputs)
-        if csv:
-            write_csv(csv, result.records())
         if report:
-            from simaccel.analysis.report.run import write_report
-
-            sections = {"Prefill": result.prefill, "Decode": result.decode}
-            sections |= {f"One {phase} pass, as timed": run for phase, run in result.timed_passes.items()}
-            write_report(report, result.title, sections, headline=result.headline(), notes=result.notes)
-    if json:
-        terminal.show_json(result.to_dict())
-    else:
-        terminal.show(result.to_text(terminal.width(), all_layers))
+            result.write_report(report)
+    terminal.present(result, json, csv, all_layers=all_layers)
     if result.check and not result.check.passed:
         raise CheckError(f"the check failed: {result.check.message}")

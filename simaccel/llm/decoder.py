@@ -82,7 +82,7 @@ class _Pass:
         if self.decoder.chips == 1:
             return part
         self.graph.output(name + SENT, part).role = "activations"
-        return add(f"{name}.all_reduce", part, self.graph.input(f"{name}.received", part.shape))
+        return add(f"{name}.add_received", part, self.graph.input(f"{name}.received", part.shape))
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
         scale = self.weights.random(f"{name}.weight", x.shape[-1:], mean=1)

@@ -8,6 +8,7 @@ from typing import Any
 from simaccel.analysis import text
 from simaccel.analysis.result import Result
 from simaccel.analysis.text import binary_size, scaled
+from simaccel.files import StrPath
 
 ROLES = ("weights", "scales", "kv", "activations")
 _PYTHON_ONLY = {"python_only": True}
@@ -51,6 +52,13 @@ class LlmResult(Result):
             "energy a token": scaled(self.energy_per_token, "J"),
             **super().headline(),
         }
+
+    def write_report(self, path: StrPath) -> None:
+        from simaccel.analysis.report.run import write_report
+
+        sections = {"Prefill": self.prefill, "Decode": self.decode}
+        sections |= {f"One {phase} pass, as timed": run for phase, run in self.timed_passes.items()}
+        write_report(path, self.title, sections, self.headline(), self.notes)
 
     def to_text(self, width: int = 1000, all_layers: bool = False) -> str:
         def phase(result: Result) -> str:

@@ -13,12 +13,12 @@ from simaccel.frontends.precision.narrowed import NarrowedGraph
 from simaccel.frontends.precision.products import multiply, split_axis, split_letter
 from simaccel.frontends.precision.scaling import Scaler, as_constant, unbroadcast
 from simaccel.frontends.precision.spec import LARGEST, Precision
-from simaccel.frontends.precision.storage import Storage, is_matrix
+from simaccel.frontends.precision.storage import Storage, is_matrix, viewed
 from simaccel.graph import Graph, Node, Origin, Tensor, fold
 from simaccel.graph import primitives as p
 from simaccel.graph.origin import current_origin
 from simaccel.graph.regions import Region
-from simaccel.graph.rewrite import Rewriter
+from simaccel.graph.rewrite import Rewriter, origin_of
 from simaccel.graph.tensor import apply
 
 
@@ -119,11 +119,10 @@ class Narrower(Rewriter):
 
     def result(self, tensor: Tensor) -> Tensor:
         """Only an output with a role, which the chip itself takes up again, is narrow."""
-        dtype = self._narrow_type(tensor) if tensor.role else None
-        scale = self._scale(tensor, dtype) if dtype else None
-        new = self._recoded(tensor, dtype, scale) if dtype else self.get(tensor).astype(tensor.dtype)
-        new.role = tensor.role
-        self._pair(tensor, new, scale)
+        if tensor.role and tensor in self.narrow:
+            return self.new[tensor]
+        new = self.get(tensor).astype(tensor.dtype)
+        self._pair(tensor, new)
         return new
 
     def _region(self, region: Region, parameters: Iterable[tuple[Tensor, Tensor]] = ()) -> list[Tensor]:
@@ -147,6 +146,10 @@ class Narrower(Rewriter):
             new = self._move(node, old)
         if old is not None and isinstance(new, Coded):
             self._bind_narrow(old, new)
+            if old.role and (dtype := self._narrow_type(old)):  # a cache may differ in type from what it is a view of
+                scale = self._scale(old, dtype)
+                with origin_of(viewed(old).node):
+                    self._bind_narrow(old, Coded(self._recoded(old, dtype, scale), scale))
         elif old is not None and new is not None:
             self.bind(old, new)
         elif isinstance(node.primitive, p.Map) and node.primitive.operation == "bitcast":

@@ -38,6 +38,28 @@ def combined(x: Tensor, role: str | None = "scales") -> Tensor:
     return x
 
 
+def _with_constant(x: Tensor, operation: str) -> tuple[Tensor, Tensor | None]:
+    """The other operand and the constant, if `x` is this operation on those. Else `x`, and None."""
+    if x.node.primitive == p.Map(operation, x.dtype):
+        for other, operand in (x.node.inputs, x.node.inputs[::-1]):
+            if (constant := as_constant(operand)) is not None:
+                return other, constant
+    return x, None
+
+
+def _plus_half(x: Tensor) -> Tensor | None:
+    """`x + 0.5` at no cost, if `x` is a sum with a bias in it."""
+    other, bias = _with_constant(x, "add")
+    with origin_of(x.node):
+        if bias is not None:
+            return other + combined(bias + 0.5, role=None)
+        if x.node.primitive == p.Map("add", x.dtype):
+            for first, second in (x.node.inputs, x.node.inputs[::-1]):
+                if (raised := _plus_half(first)) is not None:
+                    return raised + second
+    return None
+
+
 class Scaler:
     def __init__(self) -> None:
         self.shared: set[Tensor] = set()  # tensors with several readers, which must stay as they are
@@ -53,15 +75,26 @@ class Scaler:
         return product
 
     def narrow(self, x: Tensor, scale: Tensor, dtype: DType) -> Tensor:
-        """The codes of `x`, which saturate."""
-        inverse = combined(1 / scale)
-        steps = self.merge(x, inverse, positive=True)
-        steps = x * inverse if steps is None else steps
-        rectified = steps.node.primitive == p.Map("max", steps.dtype) and any(
-            (bound := as_constant(tensor)) is not None and _is_zero(bound) for tensor in steps.node.inputs
-        )
-        steps = elementwise("min", steps if rectified else elementwise("max", steps, -LARGEST[dtype]), LARGEST[dtype])
-        return (elementwise("round", steps) if dtype.is_integer else steps).astype(dtype)
+        """The codes of `x`, which saturate. Each operation is a pass of the vector unit, so a ReLU is the clamp too."""
+        inverse, largest = combined(1 / scale), LARGEST[dtype]
+        merged = self.merge(x, inverse, positive=True)
+        if merged is None:
+            steps, low, high = x * inverse, None, None
+        else:
+            steps, high = _with_constant(merged, "min")
+            steps, low = _with_constant(steps, "max")
+        # Where nothing is negative, the cast rounds down, so half a step more in the bias rounds to nearest.
+        raised = _plus_half(steps) if dtype.is_integer and low is not None and _is_zero(low) else None
+        if raised is not None:
+            steps, high = raised, None if high is None else combined(high + 0.5)
+
+        def bound(own: Tensor | None, limit: float) -> Tensor | float:
+            if own is None or _is_zero(own):
+                return limit if own is None else own
+            return combined(elementwise("max", combined(elementwise("min", own, largest)), -largest))
+
+        steps = elementwise("min", elementwise("max", steps, bound(low, -largest)), bound(high, largest))
+        return (elementwise("round", steps) if dtype.is_integer and raised is None else steps).astype(dtype)
 
     def merge(self, x: Tensor, factor: Tensor, positive: bool = False, reach: int = _REACH) -> Tensor | None:
         """`x * factor` at no cost, by changing the scales and constants that made `x`. None where that can't be."""
