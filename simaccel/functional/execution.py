@@ -14,7 +14,7 @@ from simaccel.functional.dispatch import Dispatcher
 from simaccel.functional.memory import Memories
 from simaccel.functional.plans import plan_for
 from simaccel.hardware import Hardware
-from simaccel.program.commands import Branch, Command, Item, Label, Loop, Program, Read, Record
+from simaccel.program.commands import Access, Branch, Command, Fill, Item, Label, Loop, Program, Read, Record
 from simaccel.program.expr import bounds
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Walker
@@ -39,10 +39,12 @@ def execute(
     start = time.perf_counter()
     if missing := [name for name in program.inputs if name not in inputs]:
         raise WorkloadError(f"no value was given for input {missing[0]!r}")
-    memories, tables = Memories(program, hw), Tables(program)
+    tables = Tables(program)
+    memories = Memories(tables, hw)
     if tables.cores > hw.cores:
         raise ProgramError(f"the program uses {tables.cores} cores, but {hw.name} has {hw.cores}")
     loading_start = time.perf_counter()
+    _load_loops()
     plans = [plan_for(command, hw) for command in tables.commands]
     memories.load_constants()
     loading = time.perf_counter() - loading_start
@@ -73,6 +75,15 @@ def execute(
     outputs = {name: memories.read(buffer).reshape(buffer.shape).copy() for name, buffer in program.outputs.items()}
     record = Record(np.array(scalars, np.int64), np.concatenate(indices))
     return Execution(outputs, record, time.perf_counter() - start - loading, loading)
+
+
+@functools.cache
+def _load_loops() -> None:
+    """Walk and dispatch a program that does nothing, so that no execution is timed with their kernels' loading."""
+    tables = Tables(Program("idle", [Fill(shape=(0,), target=Access(None, 0, (0,)), value=0)]))
+    with Dispatcher(tables, [None], np.zeros((1, 1), np.int64)) as dispatcher:
+        for chunk in Walker(tables):
+            dispatcher.run(dispatcher.cut(chunk), None)
 
 
 def _most_runs(items: Sequence[Item]) -> int:

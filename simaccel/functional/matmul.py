@@ -11,7 +11,7 @@ import numpy as np
 from simaccel.dtypes import DType
 from simaccel.functional.job import EXTENT, JOB, Plan, advance, arrange, claim
 from simaccel.functional.native import at, call, fields, fixed_routine, helper, keep_loops_rolled, stack, table
-from simaccel.functional.panels import PANEL_BYTES, TALLEST, VECTOR_BYTES, panel
+from simaccel.functional.panels import PANEL_BYTES, TALLEST, VECTOR_BYTES, Parts, panel
 from simaccel.functional.staging import ROUTE, ROUTE_SIZE, lay_out, route
 
 A, B, C, COLUMNS = 1, 2, 3, 4
@@ -22,10 +22,10 @@ _MATMUL = fields("offsets", "shared", "paired", "size", a=ROUTE, b=ROUTE, c=ROUT
 
 
 @functools.cache
-def matmul_plan(a: DType, b: DType, target: DType, twins: bool = False) -> Plan:
-    """With `twins`, each int32 of `a` and `b` is two int16, and a product is the sum of two."""
+def matmul_plan(a: DType, b: DType, target: DType, parts: Parts | None = None) -> Plan:
+    """With `parts`, the operands are words, and the lanes must be the target's innermost axis."""
     wide = summing_type(a, b, target)
-    panels = panel(wide, False, twins), panel(wide, True, twins)
+    panels = panel(wide, False, parts), 0 if parts else panel(wide, True, None)
     routes = route(a, wide), route(b, wide), route(target, wide), route(target, wide, True)
     return Plan(
         fixed_routine(_matmul),
@@ -56,7 +56,7 @@ def _choose_lanes(nest: np.ndarray, rank: int, plan: Any) -> int:
                 for other in range(rank):
                     moved *= nest[other, EXTENT] if nest[other, column] else 1
                 cost += moved
-        if cost <= least:
+        if cost <= least or not plan.paired:
             best, least = axis, cost
     return best
 

@@ -12,14 +12,10 @@ from simaccel.dtypes import DType
 from simaccel.errors import ProgramError, WorkloadError
 from simaccel.functional.native import LINE
 from simaccel.hardware import Hardware
-from simaccel.program.commands import DRAM, Buffer, Label, Program, flatten
+from simaccel.program.commands import DRAM, Buffer, Label, Program
+from simaccel.program.tables import Tables
 
 POISON = 0xFF  # a NaN in every float type that has one
-
-
-def _buffers(program: Program) -> list[Buffer]:
-    labelled = (item.access.buffer for item in flatten(program.body) if isinstance(item, Label))
-    return list(dict.fromkeys([*program.buffers(), *filter(None, labelled)]))
 
 
 def _sizes(buffers: Sequence[Buffer], hw: Hardware) -> dict[str, tuple[int, int]]:
@@ -60,7 +56,7 @@ def _require_room(program: Program, sizes: dict[str, tuple[int, int]]) -> None:
 
 def check_fits(program: Program, hw: Hardware) -> None:
     """Refuse a program whose memories, inputs and outputs this computer could not hold."""
-    _require_room(program, _sizes(_buffers(program), hw))
+    _require_room(program, _sizes(program.buffers(), hw))
 
 
 def aligned(size: int) -> np.ndarray:
@@ -71,8 +67,9 @@ def aligned(size: int) -> np.ndarray:
 class Memories:
     """All bytes start poisoned, except those of constants, which `load_constants` writes."""
 
-    def __init__(self, program: Program, hw: Hardware) -> None:
-        buffers = _buffers(program)
+    def __init__(self, tables: Tables, hw: Hardware) -> None:
+        program, labelled = tables.program, (label.access.buffer for label in tables.labels)
+        buffers = list(dict.fromkeys([*tables.buffers, *filter(None, labelled)]))
         sizes = _sizes(buffers, hw)
         _require_room(program, sizes)
         self.starts: dict[str, list[int]] = {}  # by core

@@ -26,18 +26,27 @@ if _TRIPLE.startswith("x86") and VECTOR_BYTES < 64:
     _HEIGHTS = ((1, 8), (1, 3, 6))
 PANEL_BYTES = VECTOR_BYTES * len(_HEIGHTS)
 TALLEST = 8
-# The host's instruction that multiplies int16 and adds the products in twos, if it has one.
-TWIN_PRODUCT = "avx512.pmaddw.d.512" if VECTOR_BYTES == 64 else "avx2.pmadd.wd" if "+avx2" in _FEATURES else None
+# The host's instructions, if it has them, that multiply the halves or the bytes of two words and add the products.
+HALF_PRODUCT = "avx512.pmaddw.d.512" if VECTOR_BYTES == 64 else "avx2.pmadd.wd" if "+avx2" in _FEATURES else None
+_VNNI = "+avx512vnni" if VECTOR_BYTES == 64 else "+avxvnni"
+BYTE_PRODUCT = f"avx512.vpdpbusd.{8 * VECTOR_BYTES}" if _VNNI in _FEATURES.split(",") else None
+
+Parts = tuple[DType, DType]  # the narrow types that the words of `a` and `b` hold
 
 _WORD, _INDEX = ir.IntType(64), ir.IntType(32)
+
+
+def _flips(parts: Parts | None) -> bool:
+    """BYTE_PRODUCT takes one signed operand and one unsigned. If both are alike, flipping the top bits of `a` makes it
+    the other kind and moves it by 128. What that adds to the sums is worked out as one more row."""
+    return parts is not None and parts[0] is parts[1] and parts[0].bits == 8
 
 
 class _Block:
     """Emits the code of one block."""
 
-    def __init__(self, builder: ir.IRBuilder, dtype: DType, twins: bool) -> None:
-        self.twins = twins
-        self.builder, self.dtype, self.lanes = builder, dtype, 8 * VECTOR_BYTES // dtype.bits
+    def __init__(self, builder: ir.IRBuilder, dtype: DType, parts: Parts | None) -> None:
+        self.builder, self.dtype, self.parts, self.lanes = builder, dtype, parts, 8 * VECTOR_BYTES // dtype.bits
         floats = {32: ir.FloatType(), 64: ir.DoubleType()}
         self.element = floats[dtype.bits] if dtype.is_float else ir.IntType(dtype.bits)
         self.vector = ir.VectorType(self.element, self.lanes)
@@ -64,9 +73,12 @@ class _Block:
     def multiply_add(self, a: Any, b: Any, total: Any) -> Any:
         if self.dtype.is_float:
             return self.call(f"llvm.fmuladd.{self.suffix}", self.vector, a, b, total)
-        if self.twins:
+        if self.parts and self.parts[1].bits == 8:
+            unsigned, signed = (a, b) if self.parts[1] is DType.INT8 else (b, a)
+            return self.call(f"llvm.x86.{BYTE_PRODUCT}", self.vector, total, unsigned, signed)
+        if self.parts:
             halves = (self.builder.bitcast(x, ir.VectorType(ir.IntType(16), 2 * self.lanes)) for x in (a, b))
-            return self.builder.add(total, self.call(f"llvm.x86.{TWIN_PRODUCT}", self.vector, *halves))
+            return self.builder.add(total, self.call(f"llvm.x86.{HALF_PRODUCT}", self.vector, *halves))
         return self.builder.add(total, self.builder.mul(a, b))
 
     def emit(self, height: int, width: int, paired: bool, arguments: list[Any]) -> None:
@@ -76,20 +88,29 @@ class _Block:
         starts = [builder.gep(a, [self.entry(a_rows, _WORD(row))]) for row in range(height)]
         offsets = [_WORD(VECTOR_BYTES * column) for column in range(width)]
         sums = [[cgutils.alloca_once_value(builder, zero) for _ in offsets] for _ in starts]
+        # 0x80 in each byte. Adding what is always zero hides the constant, on which LLVM 22 never stops optimising.
+        top_bits = builder.add(builder.trunc(builder.lshr(accumulate, _WORD(60)), _INDEX), _INDEX(-0x7F7F7F80))
+        flip = self.repeat(top_bits) if _flips(self.parts) else None
+        excess = [cgutils.alloca_once_value(builder, zero) for _ in offsets] if flip else []
         with cgutils.for_range(builder, steps) as loop:
             a_step, b_row = self.entry(a_steps, loop.index), builder.gep(b, [self.entry(b_steps, loop.index)])
             rights = [self.load(b_row, offset, self.vector) for offset in offsets]
+            for right, total in zip(rights, excess):
+                builder.store(self.multiply_add(flip, right, builder.load(total)), total)
             for start, totals in zip(starts, sums):
                 if paired:
                     lefts = [self.load(builder.gep(start, [a_step]), offset, self.vector) for offset in offsets]
                 else:
-                    lefts = [self.repeat(self.load(start, a_step, self.element))] * width
+                    shared = self.repeat(self.load(start, a_step, self.element))
+                    lefts = [builder.xor(shared, flip) if flip else shared] * width
                 for left, right, total in zip(lefts, rights, totals):
                     builder.store(self.multiply_add(left, right, builder.load(total)), total)
+        for totals in sums:
+            for total, extra in zip(totals, excess):
+                builder.store(builder.sub(builder.load(total), builder.load(extra)), total)
 
-        numbers = ir.Constant(
-            ir.VectorType(_INDEX, self.lanes), list(range((width - 1) * self.lanes, width * self.lanes))
-        )
+        last_lanes = range((width - 1) * self.lanes, width * self.lanes)
+        numbers = ir.Constant(ir.VectorType(_INDEX, self.lanes), list(last_lanes))
         ragged = builder.icmp_signed("<", numbers, self.repeat(builder.trunc(lanes, _INDEX)))
         masks = [ir.Constant(ragged.type, [1] * self.lanes)] * (width - 1) + [ragged]
         resumes = builder.icmp_signed("!=", accumulate, _WORD(0))
@@ -107,17 +128,18 @@ class _Block:
                     self.call(name, ir.VoidType(), builder.load(total), place, _INDEX(1), mask)
 
 
-def _block(dtype: DType, paired: bool, twins: bool) -> Any:
+def _block(dtype: DType, paired: bool, parts: Parts | None) -> Any:
     @intrinsic
     def block(typing: Any, arguments: Any) -> Any:
         """Multiplies with the block that suits the rows and lanes left, and returns its height."""
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            words, writer = cgutils.unpack_tuple(builder, values[0]), _Block(builder, dtype, twins)
+            words, writer = cgutils.unpack_tuple(builder, values[0]), _Block(builder, dtype, parts)
             rows, lanes = words[7:9]
             done = cgutils.alloca_once_value(builder, _WORD(0))
             vectors = builder.udiv(builder.add(lanes, _WORD(writer.lanes - 1)), _WORD(writer.lanes))
-            for width, heights in enumerate(_HEIGHTS, 1):
+            for width, (*lower_heights, tallest) in enumerate(_HEIGHTS, 1):
+                heights = *lower_heights, tallest - (_flips(parts) and width > len(_HEIGHTS) // 2)
                 for lower, height in zip((0, *heights), heights):
                     enough = builder.icmp_signed("<=", rows, _WORD(height if height < heights[-1] else 2**62))
                     suits = builder.and_(enough, builder.icmp_signed(">", rows, _WORD(lower)))
@@ -132,13 +154,13 @@ def _block(dtype: DType, paired: bool, twins: bool) -> Any:
 
 
 @functools.cache
-def panel(dtype: DType, paired: bool, twins: bool) -> int:
+def panel(dtype: DType, paired: bool, parts: Parts | None) -> int:
     """A kernel for all rows of up to PANEL_BYTES of lanes. Addresses and offsets are in bytes.
 
     Lanes are adjacent in `b` and `c`. In `a` they are adjacent too if `paired`, and otherwise share one element.
     The table `a_rows` must go on for TALLEST entries past the last row.
     """
-    block = _block(dtype, paired, twins)
+    block = _block(dtype, paired, parts)
 
     def multiply(
         a: int,
@@ -160,4 +182,4 @@ def panel(dtype: DType, paired: bool, twins: bool) -> int:
                 (a, a_rows + 8 * row, a_steps, b, b_steps, c, c_rows + 8 * row, rows - row, lanes, steps, accumulate)
             )
 
-    return routine(multiply, dtype, paired, twins)
+    return routine(multiply, dtype, paired, *(parts or ()))

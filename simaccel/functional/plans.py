@@ -13,7 +13,7 @@ from simaccel.functional.matmul import summing_type
 from simaccel.functional.numbers import bits_of
 from simaccel.functional.sparse import sparse_plan
 from simaccel.functional.transfers import copy_plan, indexed_plan
-from simaccel.functional.twins import dense_plan
+from simaccel.functional.words import dense_plan
 from simaccel.hardware import Hardware
 from simaccel.program.commands import Command, Copy, Custom, Fill, Gather, Indexed, Matmul, Step, Vector
 

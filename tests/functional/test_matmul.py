@@ -61,16 +61,17 @@ def test_a_convolution_reads_its_windows_in_place(bench, dtype, channels):
 
 @pytest.mark.parametrize("left", ["int8", "uint8", "int16", "uint16"])
 @pytest.mark.parametrize("right", ["int8", "uint8", "int16"])
-def test_integer_sums_are_exact_and_wrap_at_the_extremes(bench, left, right):
+@pytest.mark.parametrize("by_rows", [True, False])
+def test_integer_sums_are_exact_and_wrap_at_the_extremes(bench, left, right, by_rows):
     m, n, k = 9, 33, 601
     x, y = (
         bench.rng.choice([np.iinfo(dtype).min, np.iinfo(dtype).max, 1], shape).astype(dtype)
         for dtype, shape in ((left, (m, k)), (right, (k, n)))
     )
-    target = Access(bench.buffer(np.zeros((m, n), np.int32)), 0, (n, 1, 0))
+    target = Access(bench.buffer(np.zeros((m, n), np.int32)), 0, (n, 1, 0) if by_rows else (1, m, 0))
     a, b = Access(bench.buffer(x), 0, (k, 0, 1)), Access(bench.buffer(y), 0, (0, 1, n))
     bench.run(Matmul(shape=(m, n, k), a=a, b=b, target=target))
-    np.testing.assert_array_equal(bench.result(target), (x.astype(np.int64) @ y).astype(np.int32))
+    bench.expect(target, (m, n, 1), (x.astype(np.int64) @ y)[..., None])
 
 
 def sparse_command(bench, dtype, places):
