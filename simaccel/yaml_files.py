@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -70,7 +70,7 @@ def _check_size(text: str | bytes) -> None:
             if aliased > MAX_YAML_ALIASED_VALUES:
                 problem = f"aliases stand for over {MAX_YAML_ALIASED_VALUES:,} values"
         if problem:
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=cast(yaml.Mark, event.start_mark))
 
 
 def parse_yaml(text: str | bytes, origin: str, error: type[SimaccelError] = ConfigError) -> Any:

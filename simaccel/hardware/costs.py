@@ -29,7 +29,7 @@ class TransferCost(NamedTuple):
     latency: Counts  # from then until dependants start
 
 
-def _matrix_rate(hw: Hardware, a: DType, b: DType) -> float:
+def _matrix_rate(hw: Hardware, a: DType, b: DType) -> Counts:
     rates = hw.matrix.rates
     if rates is None:
         return 1

@@ -26,7 +26,7 @@ Config = str | Path | Mapping[str, Any] | Hardware
 Key = tuple[str, ...]
 
 PRESETS = CONFIGS
-_DEFAULT_KINDS = {(family.__name__.lower(),): family.default_kind for family in (Dram, Interconnect, Matrix, Vector)}
+_DEFAULT_KINDS = {family.__name__.lower(): family.default_kind for family in (Dram, Interconnect, Matrix, Vector)}
 
 
 def preset_names() -> list[str]:
@@ -89,6 +89,7 @@ class _Draft:
         self.origins: dict[Key, str] = {}
 
     def read(self, config: Config, folder: Path, extending: tuple[Path, ...]) -> None:
+        keys: Mapping[str, Any]
         if isinstance(config, Hardware):
             keys, origin, name = config.resolved(), config.name, config.name
         elif isinstance(config, Mapping):
@@ -145,7 +146,7 @@ class _Draft:
         return value
 
     def _merge(self, section: dict[str, Any], changes: Mapping[str, Any], path: Key, origin: str, folder: Path) -> None:
-        kind = section.get("kind", _DEFAULT_KINDS.get(path))
+        kind = section.get("kind", _DEFAULT_KINDS.get(".".join(path)))
         if path and str(changes.get("kind", kind)).lower() != str(kind).lower():
             section.clear()
         lines = getattr(changes, "lines", {})

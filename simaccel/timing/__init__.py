@@ -37,7 +37,7 @@ def time_program(
     from simaccel.timing.shortcuts import Planner
 
     tables = Tables(program)
-    demands = Demands(tables, hw, record and record.indices)
+    demands = Demands(tables, hw, record.indices if record else None)
     plan = Planner(tables, hw, record, exact)
     scalars = record.scalars if record and tables.is_steered else None
 
@@ -48,10 +48,10 @@ def time_program(
             yield chunk
 
     accounts = Accounts(demands, keep_runs)
-    machine = Machine(demands, chunks(), accounts.retire)
+    machine = Machine(demands, chunks(), accounts.retire, plan.thinning)
     machine.run_to_end()
-    timing = accounts.close(machine.memory)
-    timing.notes = list(notes(demands, timing, accounts.timed_commands, record))
+    timing = accounts.close(machine.memory, plan.thinning)
+    timing.notes = list(notes(demands, timing, accounts.timed_commands, plan.thinning, record))
     if progress:
         progress(1.0)
     return timing

@@ -118,7 +118,7 @@ class Accounts:
         elif kind is not None:
             work.vector_operations += elements
 
-    def close(self, memory: BankedMemory | None) -> Timing:
+    def close(self, memory: BankedMemory | None, thinning: int) -> Timing:
         timed, stretched = np.array(self._clock, float).T
         cycles, total = self._cycles, int(self._cycles.sum())
         # A sample may be a little lucky, but the whole cannot beat a unit's or the DRAM's own time.
@@ -153,9 +153,9 @@ class Accounts:
             )
         timing.ideal_matrix_cycles = min(timing.ideal_matrix_cycles, total)
         timing.engines = self._engines(total, stretch(self._engine_totals[LAST_FILLED]))
-        timing.extrapolated = timing.commands > self.timed_commands
+        timing.extrapolated = timing.commands > self.timed_commands or thinning > 1
         if memory is not None:
-            scale = self._pipe / self._timed_pipe if self._timed_pipe else 1
+            scale = thinning * self._pipe / self._timed_pipe if self._timed_pipe else 1
             timing.row_hits, timing.row_misses = round(memory.row_hits * scale), round(memory.activates * scale)
         if self.hw.cache:
             timing.cache_miss_bytes = round(self._missed)

@@ -140,7 +140,7 @@ class Demands:
         geometry = measure(columns, chunk, descriptors=self.follows_addresses)
         command, operand = columns.command[chunk.command], columns.operand[chunk.command]
         filled = geometry.elements > 0
-        traffic = (geometry.count * operand[:, :, t.BITS] + 7) // 8 * (operand[:, :, t.MEMORY] >= 0)
+        traffic = (geometry.moved * operand[:, :, t.BITS] + 7) // 8 * (operand[:, :, t.MEMORY] >= 0)
         asks, uses = np.zeros(rows, ASKS), np.zeros((rows, self.uses), USE)
         asks["follows"] = (np.arange(rows) + chunk.first - chunk.flag) * command[:, t.MULTICAST] * filled
         uses["resource"][:, :_DMA], uses["resource"][:, _DMA] = range(_DMA), _DMA + chunk.core
@@ -173,19 +173,23 @@ class Demands:
         old_target = chunk.flag[rows] * traffic[rows, target]
         cost: Cost
         if isinstance(work, MatrixWork):
-            *sizes, last_m, last_k = demand.geometry.sizes[rows].T.astype(float)
-            cost = costs.matrix_cost(hw, work.a, work.b, *sizes, work.sparsity, (last_m, last_k))
-            a, b, sums = map(ceil, costs.matrix_traffic(hw, work.a, work.b, *sizes, work.sparsity))
+            batch, m, n, k, last_m, last_k = demand.geometry.sizes[rows].T.astype(float)
+            product = (hw, work.a, work.b, batch, m, n, k, work.sparsity)
+            cost, (a, b, sums) = (
+                costs.matrix_cost(*product, (last_m, last_k)),
+                map(ceil, costs.matrix_traffic(*product)),
+            )
             traffic[rows, 0], traffic[rows, 1], traffic[rows, target] = a, b, sums
             if work.sparsity:
                 traffic[rows, 2] = ceil(b * operand[:, 2, t.BITS] / work.b.bits)
         elif isinstance(work, VectorWork):
-            cost = costs.vector_cost(hw, work.operations, elements, work.reduce, demand.geometry.count[rows, target])
+            cost = costs.vector_cost(hw, work.operations, elements, work.reduce, demand.geometry.moved[rows, target])
             cause = HOST if hw.vector.missing(*work) else VECTOR
             demand.on_host[rows] = cost.occupancy * (cause == HOST)
         else:
             length = chunk.shape[rows, command[:, t.RANK] - 1]
-            cost, cause = costs.custom_cost(hw, *work, elements // length, length), self.causes.index(work.unit)
+            cost = costs.custom_cost(hw, work.unit, work.operator, work.dtype, elements // length, length)
+            cause = self.causes.index(work.unit)
         traffic[rows, target] += old_target
         asks["unit"][rows] = asks["alone"][rows] = cost.occupancy
         asks["latency"][rows] = cost.latency - cost.occupancy
@@ -218,13 +222,13 @@ class Demands:
         exists = np.stack([command[:, t.KIND] != t.FILL, command[:, t.KIND] != t.READ], 1)
         size, bits = demand.traffic[rows[:, None], sides] * exists, operand[each, sides, t.BITS]
         run_bytes = geometry.run[rows[:, None], sides] * bits / 8
-        pieces = geometry.count[rows[:, None], sides] / geometry.run[rows[:, None], sides] * (size > 0)
+        pieces = geometry.moved[rows[:, None], sides] / geometry.run[rows[:, None], sides] * (size > 0)
         pieces[:, 1] *= 1 + self._merges[chunk.command[rows]]
         in_dram = (operand[each, sides, t.MEMORY] == 0) & exists
         ends = np.where(exists, home[each, sides], chunk.core[rows, None])
         ends[~exists[:, 0], 0] = ends[~exists[:, 0], 1]  # a fill's value is made where it lands
 
-        beat, read = geometry.beat[rows], geometry.count[rows, 0]
+        beat, read = geometry.beat[rows], geometry.moved[rows, 0]
         border = (geometry.elements[rows] - read) * bits[:, 1] / 8
         dma = hw.dma.cycles(read / beat, beat * bits[:, 0] / 8) + hw.dma.cycles(border > 0, border)
         links, delay = self._links[ends[:, 0], ends[:, 1]], self._delays[ends[:, 0], ends[:, 1]]

@@ -224,8 +224,8 @@ class Fabric:
 
     def __init__(self, slots: int, engines: int, uses: int, causes: list[int]) -> None:
         """`slots` is a power of two. `causes` has what to blame for each resource."""
-        self.times = np.zeros((NEXT + 1, slots), np.int64)
-        self.asks, self.uses = np.zeros(slots, ASKS), np.zeros((slots, uses), USE)
+        self.times = np.empty((NEXT + 1, slots), np.int64)
+        self.asks, self.uses = np.empty(slots, ASKS), np.empty((slots, uses), USE)
         clocks, resources = np.zeros(1, _CLOCK), np.zeros(len(causes), _RESOURCE)
         clocks["due"], resources["cause"] = NEVER, causes
         self.now, self.due = clocks["now"].data, clocks["due"].data

@@ -21,7 +21,7 @@ class Geometry(NamedTuple):
     elements: np.ndarray
     sizes: np.ndarray  # [run, 6]: a matmul's batch, m, n and k, and the last axes of its m and k
     beat: np.ndarray  # of a transfer: what is contiguous on both sides
-    count: np.ndarray  # [run, operand]: what is moved. Compute commands fetch a broadcast element once
+    moved: np.ndarray  # [run, operand]: a compute command fetches a broadcast element once
     run: np.ndarray  # [run, operand]: what is contiguous
     pitch: np.ndarray  # [run, operand]: the least distance between runs, or 0
     descriptor: np.ndarray  # [run, read or write, column]: for DRAM, in bytes; the indexed axes are left out
@@ -57,7 +57,7 @@ def _measure(
             taken = listed = 0  # sets of axes: those within a run, and those that indices pick along
             for axis in range(rank):
                 if is_side or stride[operand, axis]:
-                    out.count[row, operand] *= extents[axis]
+                    out.moved[row, operand] *= extents[axis]
                 if extents[axis] <= 1 or not (is_side or stride[operand, axis]):
                     taken |= 1 << axis
                 elif is_side and command[t.INDEXED] >= 0 and stride[1, axis]:
@@ -88,7 +88,7 @@ def _measure(
                 run, pitch = 1, abs(stride[operand, lane])
             out.run[row, operand], out.pitch[row, operand] = run, pitch
             place = operand_table[commands[row], operand]
-            if is_side and place[t.MEMORY] == 0 and len(out.descriptor) and out.count[row, operand]:
+            if is_side and place[t.MEMORY] == 0 and len(out.descriptor) and out.moved[row, operand]:
                 write, bits, first = operand >= command[t.READS], place[t.BITS], address[row, operand]
                 descriptor, column = out.descriptor[row, int(write)], out.descriptor.shape[2]
                 for axis in range(rank - 1, -1, -1):
@@ -111,11 +111,11 @@ def measure(columns: Columns, chunk: Chunk, *, descriptors: bool) -> Geometry:
         elements=np.ones(rows, np.int64),
         sizes=np.ones((rows, 6), np.int64),
         beat=np.ones(rows, np.int64),
-        count=np.ones((rows, width), np.int64),
+        moved=np.ones((rows, width), np.int64),
         run=np.ones((rows, width), np.int64),
         pitch=np.zeros((rows, width), np.int64),
         descriptor=np.zeros((rows * descriptors, 2, AXES + 2 * min(rank + 1, _DESCRIPTOR_AXES)), np.int64),
     )
     _measure(*columns, chunk.command, chunk.shape, chunk.shape - chunk.before - chunk.after, chunk.address, out)
-    out.count[out.elements == 0] = 0
+    out.moved[out.elements == 0] = 0
     return out

@@ -23,6 +23,7 @@ from simaccel.timing.demands import Demands
 from simaccel.timing.dram import BankedMemory
 from simaccel.timing.fabric import BEGUN, ISSUED, ISSUED_CAUSE, NEVER, RELEASED, Fabric
 from simaccel.timing.issue import IssueRules
+from simaccel.timing.thinning import thin
 
 WINDOW = 4  # chunks: a run is not issued until all of those this far before it have finished
 _SIDES = ((), (0,), (1,), (0, 1))  # of a run's `streams`
@@ -48,7 +49,7 @@ class _Bell(simpy.Event):
 class Machine(simpy.Environment):
     """Times chunks. It gives each block with the fabric's times to `retire`, which returns the latest finish so far."""
 
-    def __init__(self, demands: Demands, chunks: Iterable[Chunk], retire: Retire) -> None:
+    def __init__(self, demands: Demands, chunks: Iterable[Chunk], retire: Retire, thinning: int) -> None:
         super().__init__()
         tables, hw = demands.tables, demands.hw
         engines = tables.cores * len(tables.queues)
@@ -59,13 +60,15 @@ class Machine(simpy.Environment):
         self.memory = None
         if isinstance(hw.dram, BankedDram):
             ports = [lane // (2 * len(tables.queues)) for lane in range(2 * engines)]  # an engine's reads and writes
-            self.memory = BankedMemory(hw.dram, hw.clock, [hw.dma.in_flight] * len(ports), ports)
+            timed = hw.dram.model_copy(update={"channels": hw.dram.channel_count // thinning})
+            in_flight = hw.dma.in_flight and hw.dma.in_flight // thinning
+            self.memory = BankedMemory(timed, hw.clock, [in_flight] * len(ports), ports)
         self._sleepers: dict[int, list[_Bell]] = defaultdict(list)  # by the place in `_times` that they wait for
         self._rules = IssueRules(tables, hw)
         self._engines = [_Bell(self) for _ in range(engines)]
         self._issuers = [_Bell(self) for _ in range(tables.cores * self._rules.binds)]
         self._feeder = _Bell(self)
-        self._fed = self.process(self._feed(demands, chunks, retire))
+        self._fed = self.process(self._feed(demands, chunks, retire, thinning))
         for number, bell in enumerate(self._engines):
             self.process(self._engine(number, bell))
         for bell in self._issuers:
@@ -87,12 +90,14 @@ class Machine(simpy.Environment):
                 break
         assert self._fed.triggered, "waits point backwards, so nothing can wait for ever"
 
-    def _feed(self, demands: Demands, chunks: Iterable[Chunk], retire: Retire) -> Process:
+    def _feed(self, demands: Demands, chunks: Iterable[Chunk], retire: Retire, thinning: int) -> Process:
         window: deque[Block] = deque()
         opened, coming = math.ceil(demands.hw.software.startup), (chunk for chunk in chunks if len(chunk.command))
         while True:
             if len(window) < WINDOW and (chunk := next(coming, None)):
                 window.append(make_block(demands, chunk))
+                if thinning > 1 and isinstance(demands.hw.dram, BankedDram):
+                    thin(window[-1], demands.hw.dram, thinning)
                 self._hand_out(window[-1], chunk, window[0].first, opened)
             elif not window:
                 return

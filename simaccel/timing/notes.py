@@ -11,10 +11,12 @@ from simaccel.timing.demands import Demands, VectorWork, work_of
 from simaccel.timing.result import Timing
 
 
-def notes(demands: Demands, timing: Timing, timed_commands: int, record: Record | None) -> Iterator[str]:
+def notes(demands: Demands, timing: Timing, timed_commands: int, thinning: int, record: Record | None) -> Iterator[str]:
     hw, commands = demands.hw, demands.tables.commands
     yield from hw.notes
-    if timing.extrapolated:
+    if thinning > 1:
+        yield f"Gigabytes of large transfers were extrapolated from 1 in {thinning} DRAM channels; --exact times them all."
+    if timing.commands > timed_commands:
         yield (
             f"Long loops were extrapolated: {timed_commands:,} of {timing.commands:,} commands were timed. "
             "Counts of commands, MACs and bytes are exact; --exact times every command."

@@ -22,6 +22,7 @@ from simaccel.program.expr import CORE, Derived, Expr, Index, Variable, bounds
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Shortcut
 from simaccel.timing.demands import Demands
+from simaccel.timing.thinning import choose_thinning
 
 # Effort is the host's time, in runs.
 _WORTH_SAVING = 2000
@@ -87,7 +88,7 @@ class _Load:
 
 
 class Planner:
-    """`shortcuts` has the loops to shorten, and `runs` an estimate of the runs that are left."""
+    """`shortcuts` has the loops to shorten, `runs` about how many are left, and `thinning` the factor on channels."""
 
     def __init__(self, tables: Tables, hw: Hardware, record: Record | None, exact: bool) -> None:
         self.tables, self.hw, self.shortcuts = tables, hw, dict[Loop, Shortcut]()
@@ -110,6 +111,7 @@ class Planner:
             self._estimate_commands()
             self._plan(tables.program.body, 1)
         self.runs = self._count(tables.program.body)
+        self.thinning = choose_thinning(hw, self._load(tables.program.body).size, self.runs) if self._loads else 1
 
     @property
     def _banked(self) -> bool:
@@ -191,7 +193,7 @@ class Planner:
         is_multicore = any(len(cores) > 1 for _, cores in self._loads[loop].cycles)
         return (_MULTICORE_SAMPLES if is_multicore else _BANKED_SAMPLES * self._banked) / self._long_loops
 
-    def _shortcut(self, loop: Loop, neighbours: list[Item], repeats: int) -> Shortcut | None:
+    def _shortcut(self, loop: Loop, neighbours: Sequence[Item], repeats: int) -> Shortcut | None:
         inside, load, rounds = list(flatten([loop])), self._loads[loop], self._rounds[loop.index]
         if any(isinstance(item, self._recorded) for item in inside):
             return None

@@ -7,7 +7,7 @@ import pytest
 
 from simaccel.errors import ProgramError
 from simaccel.hardware import costs, load_config
-from simaccel.program.commands import DRAM, Branch, Label, Loop, Read, Record, Wait
+from simaccel.program.commands import DRAM, Branch, Copy, Label, Loop, Read, Record, Wait
 from simaccel.program.expr import CORE, Variable, maximum, minimum
 from simaccel.timing import time_program
 from tests.timing.programs import after, at, load, machine, matmul, pipe, run, spad, store, tiled_gemm, vector
@@ -146,3 +146,18 @@ def test_a_matrix_unit_that_runs_far_ahead_still_takes_its_ports():
 def test_counts_past_64_bits_are_refused():
     with pytest.raises(ProgramError, match="too many"):
         run(machine(), _loop(lambda i: [_loop(lambda j: [vector(2**18)], 2**30)], 2**30))
+
+
+def test_a_part_of_the_channels_stands_for_all_under_huge_transfers(monkeypatch):
+    monkeypatch.setattr("simaccel.timing.thinning._LEAST_BYTES", 2**20)
+
+    def fetch(i):
+        source, target = at(DRAM, 1, offset=i * 2**22), at("spad", 1)
+        source.buffer.shape = target.buffer.shape = (2**30,)
+        return [Copy(shape=(2**22 - i,), source=source, target=target)]
+
+    hw = load_config("server")
+    quick, exact = run(hw, _loop(fetch, 24)), run(hw, _loop(fetch, 24), exact=True)
+    assert "1 in 4 DRAM channels" in quick.notes[0] and not exact.extrapolated
+    assert counts(quick) == counts(exact)
+    assert (quick.cycles, quick.row_hits) == pytest.approx((exact.cycles, exact.row_hits), rel=0.01)
