@@ -12,7 +12,7 @@ from simaccel.graph.tensor import apply
 from simaccel.ops.activations import softmax
 from simaccel.ops.linear import matmul, matmul_sums
 from simaccel.ops.math import tanh, where, widen
-from simaccel.ops.reductions import positions
+from simaccel.ops.shapes import positions
 
 __all__ = ["attention", "rotary"]
 
@@ -53,8 +53,8 @@ def attention(
     if mask is not None:
         scores = where(mask, scores, -math.inf) if mask.dtype is DType.BOOL else scores + mask
     if causal or window:
-        own = positions(scores, -2).astype(DType.INT32) + (key.shape[-2] - query.shape[-2])
-        seen = positions(scores, -1).astype(DType.INT32)
+        own = positions(scores.shape, -2).astype(DType.INT32) + (key.shape[-2] - query.shape[-2])
+        seen = positions(scores.shape, -1).astype(DType.INT32)
         scores = where((seen <= own) & (seen > own - window) if window else seen <= own, scores, -math.inf)
     weights = softmax(scores, -1)
     result = matmul(weights.astype(value.dtype) if value.dtype.is_float else weights, value)

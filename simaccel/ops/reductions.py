@@ -9,9 +9,10 @@ from typing import Any
 from simaccel.dtypes import DType
 from simaccel.elementwise import identity
 from simaccel.graph import Tensor, as_tensor, operator
-from simaccel.graph.primitives import Iota, Pad, Reduce, Running, expect
+from simaccel.graph.primitives import Pad, Reduce, Running, expect
 from simaccel.graph.tensor import apply
 from simaccel.ops.math import exp, float_operator, isinf, isnan, log, where, widen
+from simaccel.ops.shapes import positions
 
 __all__ = [
     "argmax", "argmin", "cumprod", "cumsum", "logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
@@ -79,19 +80,13 @@ def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _dropped(log(reduce_sum(exp(x - peak), axis, keepdims=True)) + peak, axes_of(x, axis), keepdims)
 
 
-def positions(x: Tensor, axis: int) -> Tensor:
-    """Each element's index along one axis, in a shape that broadcasts against `x`."""
-    axis = x.axis(axis)
-    return apply(Iota(x.shape[axis])).reshape(x.shape[axis], *[1] * (x.ndim - axis - 1))
-
-
 def _position_of(operation: str, x: Tensor, axis: int, keepdims: bool, last: bool) -> Tensor:
     length = x.shape[x.axis(axis)]
     expect(length, f"axis {axis} of {x} is empty, so it has no {operation}imum")
     hit = x == _reduce(operation, x, axis, keepdims=True)
     if x.dtype.is_float:
         hit = hit | isnan(x)
-    index = positions(x, axis).astype(DType.INT32 if length < 2**31 else DType.INT64)
+    index = positions(x.shape, axis).astype(DType.INT32 if length < 2**31 else DType.INT64)
     candidates = where(hit, index, 0 if last else length - 1)
     return _reduce("max" if last else "min", candidates, axis, keepdims).astype(DType.INT64)
 

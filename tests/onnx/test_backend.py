@@ -8,14 +8,11 @@ from benchmarks.onnx_nodes import node_tests, outcome
 from simaccel import SimaccelError, onnx_backend
 from tests.onnx.models import parse
 
-# Where the exact result is zero, these expect the noise of NumPy's float32 FFT, to a tolerance below that noise.
-NOISY = {"test_dft_inverse", "test_dft_inverse_opset19"}
-
 
 @pytest.mark.parametrize("step", [23, pytest.param(1, marks=pytest.mark.slow)])
 def test_node_tests_pass_or_are_refused(step):
     outcomes = {case.name: outcome(case) for case in node_tests()[::step]}
-    assert {name for name, result in outcomes.items() if result == "differs"} <= NOISY
+    assert [name for name, result in outcomes.items() if result == "differs"] == []
     assert Counter(outcomes.values())["passed"] >= 0.85 * len(outcomes)
 
 

@@ -191,6 +191,13 @@ def test_a_function_that_calls_itself_is_refused():
         load_onnx(model)
 
 
+def test_functions_that_double_at_each_level_are_refused_without_expanding_them():
+    header = '<domain: "local", opset_import: ["": 21, "local": 1]>'
+    levels = [f"{header} F{i} (x) => (y) {{ h = local.F{i + 1}(x) y = local.F{i + 1}(h) }}" for i in range(30)]
+    with pytest.raises(WorkloadError, match="expands to more than"):
+        load_onnx(parse(f"g (float[3] x) => (float[3] y) {{ y = local.F0(x) }} {' '.join(levels)}"))
+
+
 def test_a_standard_body_stays_one_node():
     model = parse("g (float[3] x) => (float[3] y) { [soft] y = Softsign(x) }")
     assert {(node.origin.op, node.origin.name) for node in load_onnx(model).nodes() if node.origin} == {

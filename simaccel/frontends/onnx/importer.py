@@ -20,6 +20,7 @@ from simaccel.limits import MAX_ONNX_NESTING, MAX_ONNX_NODES
 
 # What a binding or the onnx library raises on a node whose inputs or attributes make no sense.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, RuntimeError, TypeError, ValueError)
+_TOO_MANY = f"the model expands to more than {MAX_ONNX_NODES:,} nodes"
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class Importer:
         """Import every node that can be, and say what is wrong with the others. `refused` names missing values."""
         problems: list[Problem] = []
         searched: set[int] = set()
+        size = self._expanded_size(graph.node, {})
+        expect(size <= MAX_ONNX_NODES, _TOO_MANY)
         for node in _needed_in_order(graph.node, [output.name for output in graph.output]):
             unknown = list(self._unknown_operators(node, scope.opsets, searched))
             problems += unknown
@@ -102,13 +105,27 @@ class Importer:
                 refused.update(node.output)
         return problems
 
+    def _expanded_size(self, nodes: Sequence[NodeProto], sizes: dict[int, int], depth: int = 0) -> int:
+        """Counts without expanding, as functions that each call the next twice soon make a great many nodes."""
+        total = len(nodes)
+        for node in nodes if self.functions and depth <= MAX_ONNX_NESTING else ():
+            if (body := self._function(node)) is not None:
+                if id(body) not in sizes:
+                    sizes[id(body)] = 0
+                    sizes[id(body)] = self._expanded_size(body.node, sizes, depth + 1)
+                total += sizes[id(body)]
+        return total
+
+    def _function(self, node: NodeProto) -> FunctionProto | None:
+        return self.functions.get((plain_domain(node.domain), node.op_type, node.overload))
+
     def _unknown_operators(
         self, node: NodeProto, opsets: Mapping[str, int], searched: set[int], depth: int = 0
     ) -> Iterator[Problem]:
         domain = plain_domain(node.domain)
         inner = [inner for graph in subgraphs(node) for inner in graph.node]
         if (domain, node.op_type) not in bindings():
-            body = self.functions.get((domain, node.op_type, node.overload))
+            body = self._function(node)
             if body is None and schema_with_body(domain, node.op_type, opsets.get(domain, 1)) is None:
                 op_type = f"{domain}.{node.op_type}" if domain else node.op_type
                 yield Problem(node_name(node), op_type, UnsupportedError("the operator is not supported"))
@@ -126,7 +143,7 @@ class Importer:
 
     def _node(self, node: NodeProto, scope: Scope) -> None:
         self.nodes_imported += 1
-        expect(self.nodes_imported <= MAX_ONNX_NODES, f"the model expands to more than {MAX_ONNX_NODES:,} nodes")
+        expect(self.nodes_imported <= MAX_ONNX_NODES, _TOO_MANY)
         inputs = [lookup(scope, name) for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -162,7 +179,7 @@ class Importer:
         if binding := bindings().get((domain, node.op_type)):
             arguments = {key: self._value(attribute, scope) for key, attribute in attributes.items()}
             return _call(binding, inputs, arguments, OnnxNode(name, node.op_type, opset, tuple(node.output)))
-        body = self.functions.get((domain, node.op_type, node.overload))
+        body = self._function(node)
         prefix = None if body is None or scope.prefix is None else f"{name}/"
         if body is None:
             schema = schema_with_body(domain, node.op_type, opset)

@@ -15,7 +15,7 @@ from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, constant, elementwise, operator
 from simaccel.graph.primitives import expect
 from simaccel.ops.math import value_at_hand, value_range, widen
-from simaccel.ops.reductions import positions
+from simaccel.ops.shapes import positions
 
 _SAME_MEANING: dict[str, Callable[..., Tensor]] = {
     "Abs": ops.absolute, "Acos": ops.acos, "Acosh": ops.acosh, "Add": ops.add, "Asin": ops.asin, "Asinh": ops.asinh,
@@ -166,7 +166,7 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
-    return (positions(x, axis) == ops.argmax(x, axis, keepdims=True)).astype(x.dtype)
+    return (positions(x.shape, axis) == ops.argmax(x, axis, keepdims=True)).astype(x.dtype)
 
 
 @onnx_operator("Softmax", "LogSoftmax", "Hardmax")

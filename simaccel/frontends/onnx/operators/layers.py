@@ -18,7 +18,7 @@ from simaccel.graph.primitives import expect
 from simaccel.ops.math import widen
 from simaccel.ops.pooling import Sweep, slide, sweeps
 from simaccel.ops.quantization import product
-from simaccel.ops.reductions import positions
+from simaccel.ops.shapes import positions
 
 
 @onnx_operator("MatMul")
@@ -44,7 +44,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
     return ops.einsum(equation, *operands).astype(operands[0].dtype)
 
 
-def _padding(auto_pad: str, pads: Sequence[int] | None) -> Any:
+def padding_of(pads: Sequence[int] | None, auto_pad: str = "NOTSET") -> Any:
     if auto_pad not in ("NOTSET", ""):
         return {"VALID": "valid", "SAME_UPPER": "same"}.get(auto_pad, auto_pad.lower())
     return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True)) if pads else 0
@@ -69,7 +69,9 @@ def conv(
     strides: Any = 1,
 ) -> Tensor:
     _expect_kernel(weight, kernel_shape)
-    return ops.conv(x, weight, bias, stride=strides, padding=_padding(auto_pad, pads), dilation=dilations, groups=group)
+    return ops.conv(
+        x, weight, bias, stride=strides, padding=padding_of(pads, auto_pad), dilation=dilations, groups=group
+    )
 
 
 @onnx_operator("ConvTranspose")
@@ -88,7 +90,7 @@ def conv_transpose(
     strides: Any = 1,
 ) -> Tensor:
     _expect_kernel(weight, kernel_shape)
-    padding = _padding(auto_pad, pads)
+    padding = padding_of(pads, auto_pad)
     if output_shape or auto_pad.startswith("SAME"):
         space, kernel = np.array(x.shape[2:]), np.array(weight.shape[2:])
         whole = (space - 1) * strides + (kernel - 1) * dilations + 1 + output_padding
@@ -114,14 +116,14 @@ def _indices_of_maxima(x: Tensor, along: list[Sweep], maxima: Tensor, column_maj
     hit = inside == maxima.reshape(maxima.shape + (1,) * len(along))
     place: Any = 0
     for axis, sweep in enumerate(along, 2):
-        own = positions(inside, axis) * sweep.stride + positions(inside, axis + len(along)) * sweep.dilation
+        own = positions(inside.shape, axis) * sweep.stride + positions(inside.shape, axis + len(along)) * sweep.dilation
         own = own - sweep.before
         hit, place = hit & (own >= 0) & (own < sweep.extent), place * sweep.extent + own
     space = x.shape[2:]
     first: Any = ops.reduce_min(ops.where(hit, place, math.prod(space) - 1), taps)
     if column_major:
         first = sum(first // math.prod(space[i + 1 :]) % space[i] * math.prod(space[:i]) for i in range(len(space)))
-    return (positions(first, 0) * x.shape[1] + positions(first, 1)) * math.prod(space) + first
+    return (positions(first.shape, 0) * x.shape[1] + positions(first.shape, 1)) * math.prod(space) + first
 
 
 @onnx_operator("MaxPool", "AveragePool", "LpPool")
@@ -139,7 +141,7 @@ def pool(
     strides: Any = 1,
     node: OnnxNode,
 ) -> list[Tensor]:
-    geometry = kernel_shape, strides, _padding(auto_pad, pads), dilations, bool(ceil_mode)
+    geometry = kernel_shape, strides, padding_of(pads, auto_pad), dilations, bool(ceil_mode)
     along = sweeps(x.shape[2:], *geometry)
     if node.op_type == "AveragePool":
         # PyTorch, which has no dilated average, and onnxruntime leave the overhang out; ONNX's own reference counts it.

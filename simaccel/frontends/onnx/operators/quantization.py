@@ -92,7 +92,7 @@ def qlinear_conv(*inputs: Tensor, **attributes: Any) -> Tensor:
 
 @onnx_operator("QGemm", domain=_CONTRIB)
 def qgemm(*inputs: Any, alpha: float = 1, transA: int = 0, transB: int = 0) -> Tensor:
-    a, a_scale, a_zero, b, b_scale, b_zero, c, scale, zero = (*inputs, *[None] * (9 - len(inputs)))
+    a, a_scale, a_zero, b, b_scale, b_zero, c, scale, zero = inputs + (None,) * (9 - len(inputs))
     real = ops.dequantize(a, a_scale, a_zero), ops.dequantize(b, b_scale, b_zero, axis=1 - transB)
     bias = None if c is None else ops.dequantize(c, a_scale * b_scale)
     total = layers.gemm(*real, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)

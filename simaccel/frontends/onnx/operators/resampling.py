@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 
 from simaccel import ops
+from simaccel.frontends.onnx.operators.layers import padding_of
 from simaccel.frontends.onnx.registry import OnnxNode, integers, known, onnx_operator
 from simaccel.graph import Tensor
 from simaccel.graph.primitives import expect
 from simaccel.ops.math import widen
 from simaccel.ops.shapes import distinct_axes
-
-
-def _pairs(pads: Sequence[int] | None) -> Any:
-    return list(zip(pads, pads[len(pads) // 2 :])) if pads else 0
 
 
 @onnx_operator("Upsample")
@@ -119,7 +116,7 @@ def deform_conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    moves = {"stride": strides or 1, "padding": _pairs(pads), "dilation": dilations or 1}
+    moves = {"stride": strides or 1, "padding": padding_of(pads), "dilation": dilations or 1}
     return ops.deform_conv(*inputs, **moves, groups=group, offset_groups=offset_group)
 
 
@@ -134,7 +131,7 @@ def col2im(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     space, block = integers(space), integers(block)
-    return ops.col2im(x, space, block, stride=strides or 1, padding=_pairs(pads), dilation=dilations or 1)
+    return ops.col2im(x, space, block, stride=strides or 1, padding=padding_of(pads), dilation=dilations or 1)
 
 
 @onnx_operator("MaxUnpool")
