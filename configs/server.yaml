@@ -3,7 +3,7 @@ name: server
 description: Four cores of two 128 x 128 arrays, 40 MiB on chip, four stacks of HBM2
 clock: 1 GHz
 cores: 4
-dram: {kind: banked, device: hbm2_8ch, channels: 32, hashed: true}   # 1,024 GB/s
+dram: {kind: banked, device: hbm2_8ch, channels: 32, hashed: true, capacity: 192 GiB}   # 1,024 GB/s; room for a 70B model
 scratchpads:
   spad: {size: 8 MiB, holds: [input, weight], banks: 64, bandwidth: 2048 B/cycle, ports: 2}
   acc: {size: 2 MiB, holds: [output]}

@@ -79,8 +79,13 @@ def parse_yaml(text: str | bytes, origin: str, error: type[SimaccelError] = Conf
         _check_size(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as fault:
-        line = f", line {fault.problem_mark.line + 1}" if fault.problem_mark else ""
-        raise error(f"{origin}{line}: {' '.join(filter(None, [fault.problem, fault.context]))}") from None
+        problem = " ".join(filter(None, [fault.problem, fault.context]))
+        if fault.problem_mark is None:
+            raise error(f"{origin}: {problem}") from None
+        number = fault.problem_mark.line
+        # Quoted, so that a tab or a no-break space shows.
+        shown = repr(text.splitlines()[number : number + 1])[1:-1].removeprefix("b")
+        raise error(f"{origin}, line {number + 1}: {problem}{shown and f', in {shown[:100]}'}") from None
     except yaml.reader.ReaderError as fault:
         raise error(f"{origin} is not UTF-8 or UTF-16 text: {fault.reason} at byte {fault.position}") from None
     except (ValueError, LookupError, TypeError) as fault:  # a value that does not suit its explicit tag

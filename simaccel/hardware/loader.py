@@ -67,6 +67,10 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _only_deletes(value: Any) -> bool:
+    return value is None or (isinstance(value, Mapping) and bool(value) and all(map(_only_deletes, value.values())))
+
+
 def _by_type_name(keys: Mapping[str, Any], path: Key, origin: str) -> Mapping[str, Any]:
     """In a section of rates by type, `bf16` is the same key as `bfloat16`."""
     if path != ("matrix", "rates") and path[-1:] != ("type_rates",):
@@ -116,10 +120,6 @@ class _Draft:
             value, path, origin = overrides[key], tuple(key.strip().split(".")), f"{self.origins[()]} with {key} set"
             if isinstance(value, str):
                 value = parse_yaml(value, origin) if value.strip() else value
-            if value is None and self._at(path) is None:
-                self._check_deletion(path, origin)
-                if self._at(path[:-1]) is None:
-                    continue
             for part in reversed(path):
                 value = {part: _plain(value)}
             self._merge(self.keys, value, (), origin, Path())
@@ -130,14 +130,6 @@ class _Draft:
                     f"{self.origins[()]} has no scratchpads.{name}; did you mean {close[0]!r}? "
                     "To add a scratchpad of this name, set its `holds` too"
                 )
-
-    def _check_deletion(self, path: Key, origin: str) -> None:
-        """Deleting a key that is not there does nothing, unless it looks like a misspelling of one that is."""
-        for depth, part in enumerate(path):
-            section = self._at(path[:depth])
-            if isinstance(section, dict) and part not in section:
-                for close in difflib.get_close_matches(part, map(str, section), n=1, cutoff=0.75):
-                    raise ConfigError(f"{origin}: there is no {part!r} to delete; did you mean {close!r}?")
 
     def _at(self, path: Key) -> Any:
         value: Any = self.keys
@@ -151,11 +143,14 @@ class _Draft:
             section.clear()
         lines = getattr(changes, "lines", {})
         for key, value in _by_type_name(changes, path, origin).items():
-            self.origins[(*path, str(key))] = f"{origin}, line {lines[key]}" if key in lines else origin
+            place = self.origins[(*path, str(key))] = f"{origin}, line {lines[key]}" if key in lines else origin
             if (*path, key) == ("energy",) and isinstance(value, str):  # a table in a file of its own
                 self._merge(section, {key: _read_file(folder / value)}, path, str(folder / value), folder)
+            elif _only_deletes(value) and key not in section:
+                for close in difflib.get_close_matches(str(key), map(str, section), n=1, cutoff=0.75):
+                    raise ConfigError(f"{place}: there is no {key!r} to delete; did you mean {close!r}?")
             elif value is None:
-                section.pop(key, None)
+                del section[key]
             elif isinstance(value, Mapping):
                 if not isinstance(section.get(key), dict):
                     section[key] = {}
@@ -193,7 +188,8 @@ _WORDINGS = {
     "model_type": "must be a section of keys",
     "dict_type": "must be a section of keys",
     "tuple_type": "must be a list in square brackets",
-    "int_type": "must be a whole number",
+    "int_from_float": "must be a whole number",
+    "int_parsing": "must be a whole number",
     "string_pattern_mismatch": "must be a name of letters, digits and underscores",
 }
 

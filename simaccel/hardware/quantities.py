@@ -68,9 +68,15 @@ def _bandwidth(value: Any, info: ValidationInfo) -> float:
     return _within(_measure(value, units, "32 B/cycle or 25.6 GB/s"), 1e-4, 1e12, "B/cycle")
 
 
+def _not_a_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
 Frequency = Annotated[float, BeforeValidator(hertz)]
 Size = Annotated[int, BeforeValidator(_size)]
 Duration = Annotated[float, BeforeValidator(_duration)]
 Bandwidth = Annotated[float, BeforeValidator(_bandwidth)]
-Count = Annotated[int, Field(strict=True, ge=1, le=MAX_HARDWARE_COUNT)]
-Rate = Annotated[float, Field(strict=True, ge=1e-4, le=MAX_HARDWARE_COUNT)]
+Count = Annotated[int, Field(ge=1, le=MAX_HARDWARE_COUNT), BeforeValidator(_not_a_truth_value)]
+Rate = Annotated[float, Field(ge=1e-4, le=MAX_HARDWARE_COUNT, allow_inf_nan=False), BeforeValidator(_not_a_truth_value)]

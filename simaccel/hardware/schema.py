@@ -56,7 +56,7 @@ class Hardware(Section):
     description: str = ""
     notes: tuple[str, ...] = ()
     clock: Frequency
-    cores: Annotated[int, Field(strict=True, ge=1, le=MAX_CORES)] = 1
+    cores: Annotated[Count, Field(le=MAX_CORES)] = 1
     dram: Annotated[FixedDram | IdealDram | BankedDram, PlainValidator(Dram.of_its_kind)]
     cache: Cache | None = None
     scratchpads: dict[Name, Scratchpad]

@@ -15,7 +15,7 @@ def notes(demands: Demands, timing: Timing, timed_commands: int, thinning: int, 
     hw, commands = demands.hw, demands.tables.commands
     yield from hw.notes
     if thinning > 1:
-        yield f"Gigabytes of large transfers were extrapolated from 1 in {thinning} DRAM channels; --exact times them all."
+        yield f"Large transfers were extrapolated from 1 in {thinning} DRAM channels; --exact times them all."
     if timing.commands > timed_commands:
         yield (
             f"Long loops were extrapolated: {timed_commands:,} of {timing.commands:,} commands were timed. "

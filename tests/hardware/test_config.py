@@ -136,6 +136,8 @@ def test_a_fault_is_reported_where_it_was_written(smallest):
         ("extends: [edge]", "one preset or file"),
         (SMALLEST + "clock: 1 GHz", "line 7: the key 'clock' is repeated"),
         ("extends: edge\nmatrix: {rates: {bf16: 1, bfloat16: 2}}", "bfloat16 is repeated"),
+        ("extends: edge\ndma: {outstandng: null}", "line 2: there is no 'outstandng' to delete"),
+        ("extends: edge\ndma:\n\tchannels: 1", r"line 3: .*\\tchannels"),
         ("extends: edge\n7: 1", "7 is not a key"),
     ],
 )
