@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from simaccel.dtypes import DType
 from simaccel.errors import WorkloadError
 from simaccel.frontends.arguments import suggestion
 from simaccel.frontends.builders import BUILT_INS, build_built_in, build_from_file, expect_no_dims
@@ -29,11 +31,23 @@ def load_workload(
     from simaccel.ops.pending import specialise
 
     wanted = parse_precision(precision)
-    graph = _load(spec, dims or {}, inputs or {}, wanted, seed)
-    return apply_precision(specialise(graph, inputs or {}), wanted)
+    if isinstance(spec, str | os.PathLike) and Path(spec).suffix.lower() == ".csv":
+        expect_no_dims(str(spec), dims or {})
+        return _load_table(spec, wanted, seed)
+    return apply_precision(specialise(_load(spec, dims or {}, inputs or {}, seed), inputs or {}), wanted)
 
 
-def _load(spec: Any, dims: Mapping[str, int], inputs: Mapping[str, Any], wanted: Precision, seed: int) -> Graph:
+def _load_table(path: str | os.PathLike[str], wanted: Precision, seed: int) -> Graph:
+    """A table's own type is int8. For any other it is read as a float model, which is then narrowed."""
+    from simaccel.frontends.layer_table import load_layer_table
+
+    wanted = replace(wanted, weights=wanted.weights or DType.INT8, activations=wanted.activations or DType.INT8)
+    if wanted.weights is wanted.activations is DType.INT8:
+        return apply_precision(load_layer_table(Path(path), DType.INT8, seed), Precision(sparsity=wanted.sparsity))
+    return apply_precision(load_layer_table(Path(path), DType.FLOAT32, seed), wanted)
+
+
+def _load(spec: Any, dims: Mapping[str, int], inputs: Mapping[str, Any], seed: int) -> Graph:
     if isinstance(spec, Graph):
         expect_no_dims(spec.name, dims)
         return spec
@@ -46,11 +60,6 @@ def _load(spec: Any, dims: Mapping[str, int], inputs: Mapping[str, Any], wanted:
         from simaccel.frontends.onnx import load_onnx
 
         return load_onnx(spec, dims=dims, inputs=inputs)
-    if suffix == ".csv":
-        from simaccel.frontends.layer_table import load_layer_table
-
-        expect_no_dims(text, dims)
-        return load_layer_table(spec, dtype="float32" if wanted.changes_types else "int8", seed=seed)
     if suffix == ".py":
         return build_from_file(Path(text), "build", dims)
     file, _, function = text.rpartition(":")
@@ -65,5 +74,6 @@ def _load(spec: Any, dims: Mapping[str, int], inputs: Mapping[str, Any], wanted:
         return build_built_in(name, dims, seed)
     raise WorkloadError(
         f"unknown workload {text!r}{suggestion(name, BUILT_INS)}. A workload is an .onnx file, a layer .csv, a trace "
-        f".yaml, net.py:build, gemm:m=8,n=8,k=8, conv:..., or one of {', '.join(BUILT_INS)}"
+        f".yaml, net.py:build, gemm:m=8,n=8,k=8, conv:..., or one of {', '.join(BUILT_INS)}. "
+        "Language models are for `simaccel llm`"
     )

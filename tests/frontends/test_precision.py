@@ -156,6 +156,12 @@ def test_an_additive_mask_still_hides_its_keys_in_int8():
     assert values(load_workload(graph, precision="int8"), **given) == pytest.approx(1)
 
 
+@pytest.mark.parametrize(("precision", "read"), [("int8", 2 * 128), ("fp16", 4 * 128), ("weights=int4", 128 + 64 + 4)])
+def test_the_roles_of_a_layer_table_are_int8_unless_given(tmp_path, precision, read):
+    (tmp_path / "table.csv").write_text("Layer,M,N,K\ndot,1,1,128\n")
+    assert sa.simulate(tmp_path / "table.csv", "edge", precision=precision).dram_read_bytes == read
+
+
 def test_a_narrow_model_can_be_widened():
     graph = Graph()
     graph.output("y", graph.input("x", (1,), "float16") * 1000 / 1000)

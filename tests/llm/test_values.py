@@ -127,6 +127,13 @@ def test_greedy_decoding(tmp_path, family):
     np.testing.assert_allclose(result.outputs["logits"], logits, atol=1e-4)
 
 
+def test_a_batch_of_long_prompts_attends_in_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr("simaccel.llm.decoder._QUERY_CHUNK", 2)
+    logits = save_model(tmp_path, "mistral")
+    result = simulate_llm(tmp_path, "tiny", generate=2, inputs={"input_ids": [PROMPT[::-1], PROMPT]})
+    np.testing.assert_allclose(result.outputs["logits"][1], logits[0, :2], atol=1e-4)
+
+
 @pytest.mark.parametrize(("precision", "most"), [("bf16,kv=int8", 0.1), ("int4,group=4,kv=fp8", 0.6)])
 def test_narrow_weights_and_caches_carry_values_from_pass_to_pass(tmp_path, precision, most):
     logits = save_model(tmp_path, "qwen2")[:, :2]
