@@ -168,9 +168,8 @@ def ladders(rng: random.Random, cases: int) -> str:
             what, steps = "bandwidth", [fixed | {"dram.bandwidth": f"{2 * scale << step} B/cycle"} for step in range(7)]
         cycles = [sa.simulate(graph, sa.load_config(base, step)).cycles for step in steps]
         rise = max(later / earlier - 1 for earlier, later in itertools.pairwise(cycles))
-        print(
-            f"  {name} {precision or 'float32'} on {base}, {'banked' if banked else 'fixed'}, {what}: {rise:+.1%} {cycles}"
-        )
+        memory = "banked" if banked else "fixed"
+        print(f"  {name} {precision or 'float32'} on {base}, {memory}, {what}: {rise:+.1%} {cycles}", flush=True)
         worst = max(worst, rise)
     return f"more never costs over {worst:.1%}"
 

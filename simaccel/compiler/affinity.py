@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from simaccel.graph import Node, Tensor
 from simaccel.graph import primitives as p
 
+_SHORT_SUM = 256
 _SHORT_CHAIN = 4  # operations that are cheaper to repeat than to store the result of
 
 
@@ -16,6 +18,14 @@ class Softmax(NamedTuple):
     scores: Tensor
     axis: int
     guarded: bool  # a row that is all masked gives zeros
+
+
+def is_short_sum(node: Node) -> bool:
+    """Whether a node is a contraction that can be done in one go, inside another reduction."""
+    if not isinstance(node.primitive, p.Contract):
+        return False
+    extents = node.primitive.extents(*(tensor.shape for tensor in node.inputs))
+    return 0 < math.prod(extents[letter] for letter in node.primitive.summed) <= _SHORT_SUM
 
 
 def rearranges(node: Node) -> bool:
@@ -34,6 +44,8 @@ class Affinity:
         self.anchor: dict[Tensor, Node] = {}
         # For tensors that are short elementwise chains: their length, and the bytes that they read.
         self._chain: dict[Tensor, tuple[int, int]] = {}
+        # Contractions, and reductions that finish a short one's sum. A nest has at most one.
+        self.products: set[Node] = set()
         self._fixed: set[Tensor] = set()
         self._widened = _widenings(nodes)
         needed_whole = self._needed_whole(nodes)
@@ -43,6 +55,9 @@ class Affinity:
                 continue
             if isinstance(primitive, p.Contract | p.Reduce):
                 self.anchor[result] = node
+                source = self.anchor.get(node.inputs[0])
+                if isinstance(primitive, p.Contract) or (source in self.products and self._sums_alone(node, source)):
+                    self.products.add(node)
             elif isinstance(primitive, p.Map | p.Broadcast) or rearranges(node):
                 self._inherit(node, result, needed_whole)
             if isinstance(primitive, p.Constant) or (node.inputs and self._fixed.issuperset(node.inputs)):
@@ -60,9 +75,7 @@ class Affinity:
         for node in reversed(nodes):
             passes_on = rearranges(node) or isinstance(node.primitive, p.Broadcast)
             needed.update(tensor for tensor in node.outputs if tensor.role)
-            if isinstance(node.primitive, p.Reduce | p.Contract):
-                summed.update(node.inputs)
-            elif passes_on and node.outputs[0] in summed:
+            if isinstance(node.primitive, p.Reduce | p.Contract) or (passes_on and node.outputs[0] in summed):
                 summed.update(node.inputs)
             elif node.outputs and node.outputs[0] in summed and node.outputs[0] in self._widened:
                 # It is the narrow tensor that is stored, and its reader widens it.
@@ -72,6 +85,9 @@ class Affinity:
                 needed.update(node.inputs)
         return needed
 
+    def _sums_alone(self, reduction: Node, source: Node | None) -> bool:
+        return source is not None and is_short_sum(source) and len(self.readers[reduction.inputs[0]]) == 1
+
     def _inherit(self, node: Node, result: Tensor, needed_whole: set[Tensor]) -> None:
         anchors = [
             self.anchor[tensor]
@@ -79,9 +95,9 @@ class Affinity:
             if tensor in self.anchor and not (isinstance(node.primitive, p.Map) and tensor in needed_whole)
         ]
         if isinstance(node.primitive, p.Broadcast):
-            anchors = [anchor for anchor in anchors if isinstance(anchor.primitive, p.Reduce)]
+            anchors = [anchor for anchor in anchors if anchor not in self.products]
         if anchors:
-            self.anchor[result] = max(anchors, key=lambda a: (isinstance(a.primitive, p.Contract), a.serial))
+            self.anchor[result] = max(anchors, key=lambda a: (a in self.products, a.serial))
 
     def is_unpacked(self, tensor: Tensor) -> bool:
         """Whether a tensor is a cheap expansion of less data, or of weights, best redone wherever it is read."""

@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
 from simaccel.compiler import indexing
-from simaccel.compiler.affinity import Affinity
+from simaccel.compiler.affinity import Affinity, is_short_sum
 from simaccel.compiler.indexing import Axis, Form, Index, along, combine, leaves, row_major, unflatten, volume
 from simaccel.compiler.nest import Kind, Nest, Storage, Value, converted, mapped
 from simaccel.dtypes import DType
@@ -20,7 +21,6 @@ from simaccel.graph import Node, Tensor
 from simaccel.graph import primitives as p
 
 MAX_FUSED = 48  # operations in one nest
-_SHORT_SUM = 256  # a contraction over this few elements can be done in one go, inside another reduction
 
 
 class Zone(Enum):
@@ -85,8 +85,8 @@ class Fuser:
         self.affinity, self.policy, self.uses = affinity, policy, uses
         self.helpers: list[Nest] = []  # nests that must run just before the one being built
 
-    def want(self, tensor: Tensor, use: Use, **changes: object) -> Value:
-        wanted = replace(use, value=Value(tensor.dtype), **changes)  # type: ignore[arg-type]
+    def want(self, tensor: Tensor, use: Use, **changes: Any) -> Value:
+        wanted = replace(use, value=Value(tensor.dtype), **changes)
         self.uses[tensor].append(wanted)
         return wanted.value
 
@@ -136,11 +136,13 @@ class Fuser:
         if anchor is None:
             allowed = isinstance(primitive, p.Gather) or use.zone is not Zone.OPERAND
             return allowed and self.policy.permits("elementwise", node)
-        if isinstance(anchor.primitive, p.Contract):
+        if anchor in self.affinity.products:
             return self._can_follow(anchor, tensor, use)
         if use.zone not in (Zone.RESULT, Zone.REDUCED) or not self.policy.permits("elementwise", node):
             return False
-        if use.nest.anchor is not None and not isinstance(use.nest.anchor.primitive, p.Reduce):
+        if use.nest.anchor is not None and (
+            use.nest.anchor in self.affinity.products or not isinstance(use.nest.anchor.primitive, p.Reduce)
+        ):
             return False
         return anchor is not node or self._is_last_sum(use) or self._row_forms(node, use) is not None
 
@@ -157,10 +159,10 @@ class Fuser:
             return False
         if use.zone is Zone.RESULT:
             return nest.anchor in (None, anchor) and covered == volume(nest.axes)
-        assert isinstance(anchor.primitive, p.Contract)
-        short = anchor.inputs[0].size and _sum_length(anchor) <= _SHORT_SUM
         alone = all(fusion != "rows" and (fusion != "chain" or node is anchor) for fusion, node in nest.fusions)
-        wanted = use.zone is Zone.CHAINED or (use.zone is Zone.REDUCED and short)
+        wanted = (use.zone is Zone.CHAINED and isinstance(anchor.primitive, p.Contract)) or (
+            use.zone is Zone.REDUCED and is_short_sum(anchor)
+        )
         return bool(wanted and alone and covered == volume(use.space) and self.policy.permits("chain", anchor))
 
     def _is_last_sum(self, use: Use) -> bool:
@@ -342,12 +344,6 @@ def looked_up(index: Index, table: Tensor, dimension: int) -> Index:
     lookup = Axis(table.shape[dimension], ordered=True)
     forms = (*index.forms[:dimension], Form(((lookup, 1),)), *index.forms[dimension + 1 :])
     return Index(forms, lookup=lookup)
-
-
-def _sum_length(node: Node) -> int:
-    assert isinstance(node.primitive, p.Contract)
-    extents = node.primitive.extents(*(tensor.shape for tensor in node.inputs))
-    return math.prod(extents[letter] for letter in node.primitive.summed)
 
 
 def _keep_columns_whole(product: Value, left: Collection[Axis]) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from simaccel.compiler.choices import NO_PINS, Pins
 from simaccel.compiler.nest import Nest
 from simaccel.compiler.plan import Homes, Plan, Tiling
+from simaccel.compiler.pricing import product_of
 from simaccel.compiler.search import Search
 from simaccel.compiler.staging import make_plan
 from simaccel.errors import MappingError
@@ -53,19 +53,17 @@ class Mapper:
         product = plan.product
         if product is None:
             return [plan]
-        peak = costs.matrix_peak(self.hardware, product.inputs[0].dtype, product.inputs[1].dtype)
-        plain = not plan.serial and len(product.inputs) == 2
+        work = product_of(plan, product, plan.extents)
+        peak, macs = costs.matrix_peak(self.hardware, work.a, work.b), work.batch * work.m * work.n * work.k
+        plain = not plan.serial and work.sparsity is None
         if pins.unit == "vector" and not plain:
             raise MappingError("cannot run on the vector unit")
+        # Only where it might win, and never past the array's peak, so that utilisation keeps its meaning.
+        on_vector = costs.vector_cost(self.hardware, [("mac", work.a)], macs, "add", macs / work.k).occupancy
+        might_win = work.batch > 1 and macs / peak <= on_vector < 2 * costs.matrix_cost(self.hardware, *work).occupancy
         plans = [plan] * (pins.unit != "vector")
-        if plain and pins.unit != "matrix":
-            # Only where it might win, and never past the array's peak, so that utilisation keeps its meaning.
-            sizes = [math.prod(plan.extents[axis] for axis in axes) for axes in plan.classes(product)]
-            macs, dtypes = math.prod(sizes), [tile.dtype for tile in product.inputs]
-            on_matrix = costs.matrix_cost(self.hardware, *dtypes, *sizes).occupancy  # type: ignore[arg-type]
-            on_vector = costs.vector_cost(self.hardware, [("mac", dtypes[0])], macs, "add", macs / sizes[3]).occupancy
-            if pins.unit == "vector" or (sizes[0] > 1 and macs / peak <= on_vector < 2 * on_matrix):
-                plans.append(make_plan(nest, self.hardware, homes, on_vector=True))
+        if pins.unit == "vector" or (plain and might_win and pins.unit is None):
+            plans.append(make_plan(nest, self.hardware, homes, on_vector=True))
         return plans
 
     def fits(self, plan: Plan) -> bool:

@@ -43,7 +43,7 @@ class Names:
 
     def layers(self, tasks: Sequence[Task]) -> dict[Task, Layer]:
         """The second layer that one node gives is `name#2`."""
-        counts, layers = Counter[str](), {}
+        counts, layers = Counter[str](), dict[Task, Layer]()
         for task in tasks:
             if isinstance(task, Checkpoint):
                 continue

@@ -82,8 +82,8 @@ class Value:
     axes: list[Axis] = field(default_factory=list)  # the axes along which it varies
     number: float | int = 0
     storage: Storage | None = None
-    index: Index = Index(())  # noqa: RUF009
-    address: Form = Form()  # noqa: RUF009
+    index: Index = Index(())
+    address: Form = Form()
     data: Callable[[], np.ndarray] | None = None  # for a packed constant: an array over `axes`
     running_max: Value | None = None  # for a sum in an online softmax: rescale it whenever this rises
     sparsity: tuple[int, int] | None = None
@@ -118,7 +118,7 @@ class Nest:
     index: Index
     root: Value
     axes: list[Axis]
-    address: Form = Form()  # noqa: RUF009
+    address: Form = Form()
     indices: Value | None = None  # for a scatter
     combine: str | None = None
     nodes: list[Node] = field(default_factory=list)

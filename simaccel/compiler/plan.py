@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from simaccel.compiler.indexing import Axis, Form
 from simaccel.compiler.nest import Storage, Value
 from simaccel.dtypes import DType
@@ -15,6 +17,7 @@ from simaccel.program.commands import Step
 GROUPS = ("a", "b", "others", "result")  # tiles that are buffered alike
 A, B, OTHERS, RESULT = range(len(GROUPS))
 SINGLE = -1  # a tile that one engine has to itself needs one slot
+Sizes = Sequence[Any] | np.ndarray  # for each axis, a number or an array over candidates
 TRANSFERS = ("load", "gather", "store", "scatter", "fill")
 
 
@@ -26,7 +29,7 @@ class Dim(NamedTuple):
     limit: int | None = None
     first: int = 0  # its position when all axes are at 0
 
-    def extent(self, sizes: Sequence[Any]) -> Any:
+    def extent(self, sizes: Sizes) -> Any:
         if len(self.terms) == 1 and self.terms[0][1] == 1:
             return sizes[self.terms[0][0]]
         return sum(abs(factor) * (sizes[axis] - 1) for axis, factor in self.terms) + 1
@@ -43,7 +46,7 @@ class Tile:
     is_home: bool = False
     remote: bool = False  # in one core's scratchpad, for all cores
     entire: bool = False  # holds the whole operand at once, whatever the tile sizes
-    address: Form = Form()  # of a home  # noqa: RUF009
+    address: Form = Form()  # of a home
     storage: Storage | None = None
     value: Value | None = None
 

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simaccel.compiler import pipeline as p
-from simaccel.compiler.plan import TRANSFERS, Dim, Plan, Stage, Tile
+from simaccel.compiler.plan import TRANSFERS, Dim, Plan, Sizes, Stage, Tile
+from simaccel.dtypes import DType
 from simaccel.hardware import Hardware, costs
 from simaccel.program.commands import DRAM
-
-Sizes = Sequence[Any]  # for each axis, a number or an array over candidates
 
 
 def _product(sizes: Sizes, axes: Sequence[int]) -> Any:
@@ -26,6 +25,25 @@ def tile_bytes(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
     """Of one slot."""
     elements = math.prod(dim.extent(plan.extents if tile.entire else sizes) for dim in tile.dims)
     return tile.dtype.bytes(elements)
+
+
+class Product(NamedTuple):
+    """A contraction as the matrix unit's costs take it."""
+
+    a: DType
+    b: DType
+    batch: Any
+    m: Any
+    n: Any
+    k: Any
+    sparsity: tuple[int, int] | None
+
+
+def product_of(plan: Plan, stage: Stage, sizes: Sizes) -> Product:
+    batch, m, n, k = (_product(sizes, axes) for axes in plan.classes(stage))
+    return Product(
+        stage.inputs[0].dtype, stage.inputs[1].dtype, batch, m, n, k, stage.value.sparsity if stage.value else None
+    )
 
 
 class Runs(NamedTuple):
@@ -81,31 +99,43 @@ class Prices:
         self.tiles = -(-extents // sizes)
         self.last = extents - (self.tiles - 1) * sizes
         self.filled = extents / (self.tiles * sizes)
+        routes: dict[tuple[str | None, ...], list[tuple[Stage, np.ndarray]]] = defaultdict(list)
         for stage, row in zip(plan.stages, self.table):
-            price = self._transfer if stage.action in TRANSFERS else self._compute
-            price(stage, row.T)
             row[:, p.BYTES] = sum(tile_bytes(plan, tile, sizes) for tile, own in plan.owners.items() if own is stage)
+            if stage.action in TRANSFERS:
+                routes[stage.inputs[0].memory if stage.inputs else None, stage.output.memory].append((stage, row.T))
+            else:
+                self._compute(stage, row.T)
+        # One call for all transfers between two memories, since calls cost more than candidates.
+        for (source, target), transfers in routes.items():
+            shapes = np.empty((4, len(transfers), sizes.shape[1]))
+            for number, (stage, _) in enumerate(transfers):
+                for column, value in enumerate(self._descriptors(stage)):
+                    shapes[column, number] = value
+            each = costs.transfer_cost(hardware, source, target or "", shapes[1], shapes[2], shapes[3])
+            cost = np.array(np.broadcast_arrays(*each))
+            for number, (stage, row) in enumerate(transfers):
+                self._transfer(stage, row, shapes[:, number], cost[:, number])
 
     def _charge_port(self, row: np.ndarray, tile: Tile, size: Any) -> None:
         if tile.memory in self.ports and not tile.remote and not self.hardware.scratchpads[tile.memory].shared:
             row[self.ports[tile.memory]] += costs.port_cycles(self.hardware, tile.memory, size)
 
-    def _transfer(self, stage: Stage, row: np.ndarray) -> None:
-        hardware, home = self.hardware, stage.home
-        near = stage.output if stage.is_load else stage.inputs[0] if stage.inputs else None
+    def _descriptors(self, stage: Stage) -> tuple[Any, Any, Any, Any]:
+        """How many the DMA needs for a tile, and each one's runs, their bytes, and the stride between them."""
         run, stride, counts = _far_runs(self.plan, stage, self.sizes)
-        runs = math.prod(counts)
-        run_bytes, stride_bytes = home.dtype.bytes(run), home.dtype.bytes(stride)
         descriptors: Any = 1
-        if hardware.dma.dimensions is not None:
+        if (most := self.hardware.dma.dimensions) is not None:
             used = np.int64(run > 1)
             for count in counts:
                 used = used + (count > 1)
-                descriptors = descriptors * np.where(used > hardware.dma.dimensions, count, 1)
-        ends = (home, near) if stage.is_load else (near, home)
-        source, target = (tile and tile.memory for tile in ends)
-        assert target is not None
-        queue, far, latency = costs.transfer_cost(hardware, source, target, runs / descriptors, run_bytes, stride_bytes)
+                descriptors = descriptors * np.where(used > most, count, 1)
+        return descriptors, math.prod(counts) / descriptors, stage.home.dtype.bytes(run), stage.home.dtype.bytes(stride)
+
+    def _transfer(self, stage: Stage, row: np.ndarray, shape: np.ndarray, cost: np.ndarray) -> None:
+        hardware, home = self.hardware, stage.home
+        (descriptors, runs, run_bytes, _), (queue, far, latency) = shape, cost
+        runs = runs * descriptors
         filled, size = _product(self.filled, stage.axes), runs * run_bytes
         far = far * descriptors
         if home.remote:
@@ -115,9 +145,9 @@ class Prices:
         elif hardware.cores > 1:
             far = np.maximum(far, size * (_link_share(hardware) / hardware.interconnect.bandwidth))
         channels = hardware.dma.cycles(runs, run_bytes)
-        if near is not None and any(dim.limit is not None for dim in home.dims):
+        if any(dim.limit is not None for dim in home.dims):
             # The DMA writes a border too, even where it reads nothing.
-            channels = np.maximum(channels, hardware.dma.cycles(1, tile_bytes(self.plan, near, self.sizes)))
+            channels = np.maximum(channels, hardware.dma.cycles(1, tile_bytes(self.plan, stage.output, self.sizes)))
             queue = np.maximum(queue, hardware.dma.setup + channels / descriptors)
         row[p.FULL] = queue * descriptors
         row[p.MEAN] = (hardware.dma.setup + (queue - hardware.dma.setup) * filled) * descriptors
@@ -127,7 +157,7 @@ class Prices:
         if not stage.output.entire:
             halos = [axis for dim in home.dims if len(dim.terms) > 1 for axis, _ in dim.terms]
             row[p.OVERLAPS] = _product(self.tiles, halos) > 1
-        for tile in filter(None, ends):
+        for tile in (*stage.inputs[:1], stage.output):
             self._charge_port(row, tile, size * filled)
 
     def _compute(self, stage: Stage, row: np.ndarray) -> None:
@@ -158,10 +188,11 @@ class Prices:
         across = stage.action == "vector" and not stage.over and lane in tile.axes and tile.dims[-1].terms[0][0] != lane
         if not (across or tile.is_home or any(len(dim.terms) > 1 for dim in tile.dims)):
             return 1.0
-        dims, step = [], 1
+        dims: list[Dim] = []
+        step: Any = 1
         for dim in tile.dims[::-1]:
             step = dim.stride if tile.is_home else step
-            dims += [Dim(((axis, 1),), abs(factor) * step) for axis, factor in dim.terms[::-1]]  # type: ignore[arg-type]
+            dims += [Dim(((axis, 1),), abs(factor) * step) for axis, factor in dim.terms[::-1]]
             step = step * dim.extent(self.plan.extents if tile.entire else self.sizes)
         if across:
             run, pitch = 1, next(dim.stride for dim in dims if dim.terms[0][0] == lane)
@@ -170,16 +201,11 @@ class Prices:
         size = tile.dtype.bits / 8
         return costs.conflict_factor(self.hardware, tile.memory, run * size, pitch * size)
 
-    def _product_arguments(self, stage: Stage, sizes: Sizes) -> tuple[Any, ...]:
-        assert stage.value is not None
-        counts = (_product(sizes, axes) for axes in self.plan.classes(stage))
-        return self.hardware, stage.inputs[0].dtype, stage.inputs[1].dtype, *counts, stage.value.sparsity
-
     def _unit_cost(self, stage: Stage, sizes: Sizes) -> tuple[Any, Any]:
         if stage.action == "matmul":
             _, rows, _, summed = self.plan.classes(stage)
             last = _product(sizes, rows[-1:]), _product(sizes, summed[-1:])
-            return costs.matrix_cost(*self._product_arguments(stage, sizes), last=last)
+            return costs.matrix_cost(self.hardware, *product_of(self.plan, stage, sizes), last)
         elements, row = _product(sizes, stage.axes), _product(sizes, stage.over)
         if stage.action == "vector":
             return costs.vector_cost(self.hardware, stage.operations, elements, stage.reduce, elements / row)
@@ -189,7 +215,7 @@ class Prices:
 
     def _traffic(self, stage: Stage) -> list[tuple[Tile, Any]]:
         if stage.action == "matmul":
-            traffic = costs.matrix_traffic(*self._product_arguments(stage, self.sizes.astype(np.float64)))
+            traffic = costs.matrix_traffic(self.hardware, *product_of(self.plan, stage, self.sizes.astype(np.float64)))
             return list(zip((*stage.inputs[:2], stage.output), traffic))
         tiles = (*stage.inputs, stage.output)
         return [(tile, _product(self.sizes, sorted(tile.axes)) * (tile.dtype.bits / 8)) for tile in tiles]

@@ -11,6 +11,7 @@ from simaccel.compiler.fusion import Policy
 from simaccel.compiler.indexing import volume
 from simaccel.compiler.mapper import Mapped
 from simaccel.compiler.nest import Kind, Nest, Storage, Task, own_storages
+from simaccel.compiler.pricing import product_of
 from simaccel.graph import Node
 from simaccel.graph.primitives import Contract
 from simaccel.hardware import Hardware, costs
@@ -44,9 +45,8 @@ def _array_cycles(mapped: Mapped, hardware: Hardware) -> float:
     """What a layer would take if the arrays of all cores never waited."""
     plan = mapped.plan
     assert plan.product is not None
-    a, b = (tile.dtype for tile in plan.product.inputs[:2])
-    sizes = [math.prod(plan.extents[axis] for axis in axes) for axes in plan.classes(plan.product)]
-    return min(costs.matrix_cost(hardware, a, b, *sizes).occupancy / hardware.cores, mapped.tiling.cycles)  # type: ignore[arg-type]
+    work = product_of(plan, plan.product, plan.extents)
+    return min(costs.matrix_cost(hardware, *work).occupancy / hardware.cores, mapped.tiling.cycles)
 
 
 def propose(tasks: Sequence[Task], hardware: Hardware, mapped: Callable[[Nest], Mapped | None]) -> list[Proposal]:

@@ -14,6 +14,7 @@ from simaccel.compiler.nest import Nest, Storage, Task
 from simaccel.compiler.plan import Plan
 from simaccel.compiler.staging import scratchpad_for
 from simaccel.errors import MappingError
+from simaccel.hardware import costs
 from simaccel.program.commands import DRAM, Layer
 
 _ALIGNMENT = 8  # of the widest element
@@ -81,8 +82,20 @@ class Placer:
         own = [name for name, pad in pads if not pad.shared and pad.holds != ("weight",)]
         shared = [name for name, pad in pads if pad.shared]
         own.sort(key=lambda name: name != scratchpad_for(hardware)["input"])
-        names = own + shared if hardware.cores == 1 else shared + own
+        names = own + shared
+        if hardware.cores > 1:
+            # All cores would reach one core's scratchpad through its link, which must then keep up with the DRAM.
+            names = shared + [name for name in own if self._keeps_up(name)]
         return {name: FirstFit(self.lifetimes, _ALIGNMENT) for name in names}
+
+    def _keeps_up(self, name: str) -> bool:
+        hardware = self.mapper.hardware
+        pad = hardware.scratchpads[name]
+        if pad.shared:
+            return pad.bandwidth * pad.ports >= costs.dram_bandwidth(hardware)
+        return hardware.cores == 1 or min(pad.bandwidth, hardware.interconnect.bandwidth) >= costs.dram_bandwidth(
+            hardware
+        )
 
     def _during(self, storage: Storage) -> list[Nest]:
         return [self.nests[position] for position in self.lifetimes.span(storage) if position in self.nests]
@@ -98,7 +111,9 @@ class Placer:
 
     def _keep_all(self, storages: Sequence[Storage]) -> bool:
         """Everything on chip, if that leaves each layer at least half of the scratchpad."""
-        pad, fit = next(iter(self._levels().items()))
+        pad, fit = next(iter(self._levels().items()), ("", None))
+        if fit is None or not self._keeps_up(pad):
+            return False
         for storage in storages:
             start, end = fit.find(storage)
             if end > self.mapper.hardware.scratchpads[pad].size / 2:
@@ -134,7 +149,7 @@ class Placer:
         """Fill in `places` and `chosen`. Unless `keep`, every tensor is in DRAM."""
         evicted = {nest.target.home for nest in self.touched if "residency" in self._pins(nest).unfused}
         storages = [s for s in self.lifetimes.first if keep and s.nbytes and not s.external and s not in evicted]
-        if storages and self.mapper.hardware.cores == 1 and self._keep_all(storages):
+        if storages and self._keep_all(storages):
             return
         for nest in self.touched:
             if (found := self.mapped(nest)) is None:

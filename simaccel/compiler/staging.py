@@ -115,7 +115,7 @@ class _Stager:
 
     def _home(self, storage: Storage, address: Form, axes: Sequence[Axis], spans: Sequence[Span]) -> Tile:
         strides = address.terms
-        dims, tied = [], set()
+        dims, tied = list[Dim](), set[Axis]()
         for span in spans:
             terms = span.form.terms
             tied.update(terms)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +12,8 @@ import numpy as np
 from simaccel.compiler.indexing import Axis, row_major
 from simaccel.compiler.mapper import Mapped
 from simaccel.compiler.nest import Storage
-from simaccel.compiler.pipeline import placement
 from simaccel.compiler.plan import SINGLE, TRANSFERS, Dim, Stage, Tile
+from simaccel.compiler.ranking import placement
 from simaccel.compiler.transfers import counted_loop, legalized
 from simaccel.compiler.weights import packed_tiles
 from simaccel.hardware import Hardware
@@ -26,7 +26,7 @@ class Memories(Protocol):
     """What a nest needs of the program around it."""
 
     hardware: Hardware
-    rounds: Mapping[Axis, Index]
+    rounds: dict[Axis, Index]
     prefetch: bool
 
     def buffer(self, storage: Storage) -> Buffer: ...
@@ -36,7 +36,7 @@ class Memories(Protocol):
 
 def _present(*sizes: Index) -> Index:
     """1 if all sizes are above 0, else 0."""
-    return functools.reduce(minimum, sizes, 1)
+    return functools.reduce(minimum, (1, *sizes))
 
 
 def _gated(extent: Index, gate: Index) -> Index:
@@ -55,7 +55,7 @@ class TileLoops:
         self.round: list[Index] = [self.loops[a].index.value if a in self.loops else 0 for a in range(len(trips))]
         self.core_steps = row_major(tiling.splits)
         self.coordinate = [
-            (CORE.value - first_core) // step % split if split > 1 else 0  # type: ignore[operator]
+            (CORE.value - first_core) // step % split if split > 1 else 0
             for step, split in zip(self.core_steps, tiling.splits)
         ]
         self.number = [i * split + own for i, split, own in zip(self.round, tiling.splits, self.coordinate)]
@@ -203,7 +203,7 @@ class TileLoops:
         dims, steps = [*home.dims], row_major(buffer.shape)
         if not dims:
             dims, steps = [Dim(())], [1]
-        shape, before, after = [], list[Index](), list[Index]()
+        shape, before, after = list[Index](), list[Index](), list[Index]()
         offset = self._base(home)
         for dim in dims:
             extent = maximum(dim.extent(sizes), 0)

@@ -36,10 +36,14 @@ def _merged(command: Transfer) -> Transfer:
         plain = before[axis] == 0 and after[axis] == 0
         if plain and extent == 1:
             continue
-        whole = plain and isinstance(extent, int) and kept
-        if whole and all(x.strides[kept[-1]] == x.strides[axis] * extent for x in operands.values()):
+        whole = plain and kept
+        if (
+            whole
+            and isinstance(extent, int)
+            and all(x.strides[kept[-1]] == x.strides[axis] * extent for x in operands.values())
+        ):
             outer = kept.pop()
-            shape[axis], before[axis], after[axis] = (x[outer] * extent for x in (shape, before, after))  # type: ignore[operator]
+            shape[axis], before[axis], after[axis] = (x[outer] * extent for x in (shape, before, after))
         kept.append(axis)
     if len(kept) == len(shape):
         return command
