@@ -9,6 +9,7 @@ import os
 import pickle
 import re
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -23,7 +24,8 @@ from simaccel.errors import SimaccelError
 from simaccel.files import atomic_write
 
 _PACKAGE = Path(__file__).parent
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_STARTED = time.time()
 _IMPORT = re.compile(rb"^from simaccel([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
@@ -31,6 +33,8 @@ _IMPORT = re.compile(rb"^from simaccel([\w.]*) import (\([^)]*|.*)", re.MULTILIN
 def _read(path: Path) -> tuple[bytes, list[Path]]:
     """A file's source and, if it holds kernels, the modules of ours that it imports."""
     source, modules = path.read_bytes(), []
+    if _STARTED < path.stat().st_mtime <= time.time():  # this process may be running the text from before an edit
+        source += repr(_STARTED).encode()
     if path != Path(__file__) and re.search(rb"numba|simaccel\.jit|functional\.native", source):
         for module, names in _IMPORT.findall(source):
             parent = _PACKAGE.joinpath(*module.decode().split("."))

@@ -1,6 +1,6 @@
 """The operations of `elementwise.py` on one element, for loops that the compiler can vectorise.
 
-Most are NumPy's own, which Numba knows. Here are those that would trap, lose a NaN, or call the C library.
+Most are NumPy's own, which Numba knows. Here are those that it gets wrong, or that would trap or call the C library.
 """
 
 from __future__ import annotations
@@ -131,6 +131,7 @@ def _integer_operations(dtype: DType) -> dict[str, Callable[..., Any]]:
         return result
 
     return {
+        "sign": lambda x: one if x > zero else (zero - one if x < zero else zero),
         "div": lambda a, b: divide(a, b),
         "fmod": lambda a, b: wide(a) - divide(a, b) * wide(b) if b else zero,
         "mod": modulo,

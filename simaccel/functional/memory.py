@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import psutil
@@ -65,7 +66,7 @@ def aligned(size: int) -> np.ndarray:
 
 
 class Memories:
-    """All bytes start poisoned, except those of constants, which `load_constants` writes."""
+    """All bytes start poisoned, except those of constants and inputs, which the caller must write."""
 
     def __init__(self, tables: Tables, hw: Hardware) -> None:
         program, labelled = tables.program, (label.access.buffer for label in tables.labels)
@@ -83,10 +84,8 @@ class Memories:
             raise _too_large(program, total) from None
         self.constants = [buffer for buffer in buffers if buffer.data is not None]
         self.bytes[sizes[DRAM][1] :] = POISON
-        done = 0
-        for start, end in sorted(
-            (b.address, b.end) for b in buffers if b.memory == DRAM and (b.data is None or b.depth > 1)
-        ):
+        given, done = {b for b in (*self.constants, *program.inputs.values()) if b.depth == 1}, 0
+        for start, end in sorted((b.address, b.end) for b in buffers if b.memory == DRAM and b not in given):
             self.bytes[max(start, done) : end] = POISON
             done = max(done, end)
 
@@ -147,8 +146,8 @@ class Memories:
 def _regroup(parts: np.ndarray, bits: int, new_bits: int) -> np.ndarray:
     """Cut a stream of bits, held `bits` to a byte and low bits first, into pieces of `new_bits`."""
     group = math.lcm(bits, new_bits)
-    word = np.uint8 if group == 8 else np.uint32
-    words = np.zeros(-(-len(parts) * bits // group), word)
+    word = np.dtype(np.uint8 if group == 8 else np.uint32)
+    words: Any = np.zeros(-(-len(parts) * bits // group), word)
     for part in range(group // bits):
         column = parts[part :: group // bits]
         words[: len(column)] |= (column & 2**bits - 1).astype(word) << part * bits

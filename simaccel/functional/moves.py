@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from simaccel.dtypes import DType
 from simaccel.functional.arithmetic import operation
 from simaccel.functional.job import EXTENT, advance, arrange
-from simaccel.functional.native import at, call, helper, keep_loops_rolled, move_bytes, routine, stack, table
+from simaccel.functional.native import at, call, helper, intrinsic, keep_loops_rolled, move_bytes, routine, stack, table
 from simaccel.functional.numbers import decoder, encoder, held, working
 
 SOURCE, TARGET, COPY_COLUMNS = 1, 2, 3

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
 
 from simaccel.jit import kernel
 
 LINE = 64  # bytes: the alignment of working storage, and how far past an operand a vector load may read
 
+intrinsic: Any = extending.intrinsic  # whose stubs do not know that callers leave out the first argument
 _routines: list[Any] = []  # keeps the code alive
 
 
@@ -36,7 +36,7 @@ def _named(function: Callable[..., Any], variant: tuple[object, ...]) -> Callabl
 def helper(function: Callable[..., Any], *variant: object, fastmath: Any = False) -> Any:
     """A function that is compiled into each kernel that calls it."""
     options = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
-    return register_jitable(fastmath=fastmath, **options)(_named(function, variant))
+    return extending.register_jitable(fastmath=fastmath, **options)(_named(function, variant))
 
 
 def address_of(compiled: Any, arity: int) -> int:
@@ -115,8 +115,8 @@ def keep_loops_rolled(typing: Any) -> Any:
 @intrinsic
 def move_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        ends = (builder.inttoptr(value, cgutils.voidptr_t) for value in values[:2])
-        cgutils.raw_memmove(builder, *ends, values[2], 1)
+        to, start = (builder.inttoptr(value, cgutils.voidptr_t) for value in values[:2])
+        cgutils.raw_memmove(builder, to, start, values[2], 1)
 
     return types.none(types.int64, types.int64, types.int64), emit
 

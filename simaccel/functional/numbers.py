@@ -147,7 +147,7 @@ def encoder(source: DType, dtype: DType) -> Any:
         """What no int64 can hold becomes the lowest, as in NumPy on x86."""
         whole = np.int64(x) if abs(x) < limit else _LOWEST
         if takes_more and x >= limit:
-            whole = np.int64(np.uint64(x)) if x < 2 * limit else 0
+            whole = np.int64(np.uint64(x)) if x < 2 * limit else np.int64(0)
         return hold(whole & mask)
 
     return helper(truncate, source, dtype)

@@ -13,15 +13,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
 from simaccel.dtypes import DType
-from simaccel.functional.native import keep_loops_rolled, routine
+from simaccel.functional.native import intrinsic, keep_loops_rolled, routine
 
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 # The heights of blocks that are 1, 2, ... vectors wide. The tallest leave a few registers for the operands.
-_HEIGHTS = ((1, 8), (1, 4, 8), (2, 8), (1, 3, 6))
+_HEIGHTS: tuple[tuple[int, ...], ...] = ((1, 8), (1, 4, 8), (2, 8), (1, 3, 6))
 if _TRIPLE.startswith("x86") and VECTOR_BYTES < 64:
     _HEIGHTS = ((1, 8), (1, 3, 6))
 PANEL_BYTES = VECTOR_BYTES * len(_HEIGHTS)

@@ -37,12 +37,12 @@ def _is_contraction(command: Vector, operands: tuple[DType | None, ...]) -> bool
     factors = [steps[number] for number in product.arguments]
     factors = [steps[step.arguments[0]] if step.operation == "cast" else step for step in factors]
     inputs = {(step.value, step.dtype) for step in factors if step.operation == "input"}
-    return inputs == set(enumerate(operands[:2])) and summing_type(*operands) is wide
+    return inputs == set(enumerate(operands[:2])) and summing_type(*filter(None, operands)) is wide
 
 
 def plan_for(command: Command, hw: Hardware) -> Plan | None:
     """None for a read, which changes no memory."""
-    operands = tuple([access.buffer and access.buffer.dtype for access in command.operands])
+    operands = tuple([access.buffer.dtype if access.buffer else None for access in command.operands])
     if isinstance(command, Vector) and operands[-1] and not _is_contraction(command, operands):
         zeros = repr([step.value for step in command.expression if step.operation == "constant" and not step.value])
         return _vector_plan(operands, command.expression, command.reduce, command.running is not None, zeros)

@@ -45,7 +45,7 @@ def quick_for(quick, cases):
 @pytest.mark.parametrize(
     ("name", "dtype"),
     quick_for(
-        lambda name, dtype: dtype in (F32, DType.INT32, DType.INT4, DType.BFLOAT16, DType.BOOL),
+        lambda name, dtype: dtype in (F32, DType.INT32, DType.UINT8, DType.INT4, DType.BFLOAT16, DType.BOOL),
         [(n, t) for n, operation in OPERATIONS.items() for t in DType if t.kind in operation.kinds and "cast" not in n],
     ),
 )
