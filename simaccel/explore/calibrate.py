@@ -156,9 +156,8 @@ class Calibration(Tabular):
     def headline(self) -> dict[str, str]:
         held_out = "unknown" if self.held_out_error is None else f"{self.held_out_error:.1%}"
         errors = f"{held_out} cross-validated; {self.fit_error:.1%} as fitted; {self.error_before:.1%} before"
-        return {name: f"{value} (was {self.before[name] or 'unset'})" for name, value in self.fitted.items()} | {
-            "mean error": errors
-        }
+        changes = {name: f"{value} (was {self.before[name] or 'unset'})" for name, value in self.fitted.items()}
+        return changes | {"mean error": errors}
 
     def records(self) -> list[dict[str, Any]]:
         return self.measurements
@@ -214,7 +213,7 @@ def calibrate(
             if point is last:
                 break
 
-    problem.idle = {key.name for key, place, used in zip(problem.keys, point, slopes.any(0)) if not used and not place}
+    problem.idle = {key.name for key, place, own in zip(problem.keys, point, slopes.T) if not own.any() and not place}
     groups = {group: number for number, group in enumerate(dict.fromkeys(m.group for m in measurements))}
     fold = np.array([groups[measurement.group] % folds for measurement in measurements])
     held_out = np.full(len(measurements), np.nan)
@@ -235,7 +234,7 @@ def calibrate(
         | {"held_out": round(measurement.cycles * math.exp(held_out[row])) if validates else None}
         for row, measurement in enumerate(measurements)
     ]
-    errors_before = np.log([max(measurements[row].predict(base), 1) / measurements[row].cycles for row in rows])
+    errors_before = np.log([max(m.predict(base), 1) / m.cycles for m in measurements if m.weight])
     values = problem.values(point)
     return Calibration(
         base=base.name,

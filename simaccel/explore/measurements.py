@@ -39,7 +39,7 @@ def read_measurements(
     start, separator, header = _find_header(path, lines)
     keys = [name for name in header if name.split(".")[0] in _SECTIONS]
     reader = csv.reader((f"{line}\n" for line in lines[start + 1 :]), delimiter=separator, skipinitialspace=True)
-    measurements = []
+    measurements: list[Measurement] = []
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
@@ -52,7 +52,7 @@ def read_measurements(
                 raise WorkloadError(f"{path} has over {MAX_MEASUREMENTS:,} rows")
             row = dict.fromkeys([*_COLUMNS, *keys], "") | dict(zip(header, cells))
             overrides = {key: row[key] for key in keys if row[key]} | _pairs(place, row["overrides"])
-            options = {
+            options: dict[str, Any] = {
                 "dims": _pairs(place, row["dims"]) or dims,
                 "precision": row["precision"] or precision,
                 "exact": exact,

@@ -125,7 +125,7 @@ def _extended(own: dict[str, Any]) -> dict[str, Any]:
     """A device that differs from a validated one is not validated."""
     if "extends" not in own:
         return own
-    merged = _named(str(own["extends"]).lower()) | {"validated": False}
+    merged: dict[str, Any] = _named(str(own["extends"]).lower()) | {"validated": False}
     for key, value in own.items():
         merged[key] = merged[key] | value if isinstance(merged.get(key), dict) and isinstance(value, dict) else value
     del merged["extends"]

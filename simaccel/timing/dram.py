@@ -8,19 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numba.extending import intrinsic
 
 from simaccel.hardware.dram import BankedDram
 from simaccel.jit import kernel
-from simaccel.timing.dram_banks import (
-    FINE,
-    TRAIN,
-    at,
-    idle_memory,
-    inlined,
-    record,
-    serve,
-    unsigned,
-)
+from simaccel.timing.dram_banks import FINE, TRAIN, at, idle_memory, inlined, record, serve, unsigned
 from simaccel.timing.fabric import NEVER, bound
 
 # The columns of a descriptor. From AXES on come (count, stride in bytes) pairs, outermost first.
@@ -31,7 +23,7 @@ _TURN = 8  # bursts that a lane issues before the next has its turn
 _ROUND = 16  # DRAM clocks by which a lane may run ahead of the others
 
 _LANE = record(
-    "cap port next finished done issued write address run_bytes burst last step axes listed offsets",
+    "cap port next finished done issued write address run_bytes burst last step axes offsets offsets_left",
     run_time=np.float64,
     count=(np.int64, MOST_AXES),  # innermost first
     stride=(np.int64, MOST_AXES),
@@ -39,17 +31,25 @@ _LANE = record(
 )
 
 
+@intrinsic
+def _load(_: Any, address: Any) -> Any:
+    """The int64 at an address of the host. A lane points at its list of offsets, which may be of any length."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], arguments[0].type.as_pointer()))
+
+    return address(address), generate
+
+
 @inlined
 def _begin_run(device: Any, lane: Any) -> None:
-    lane.burst, lane.last = (
-        lane.address >> device.burst_shift,
-        lane.address + lane.run_bytes - 1 >> device.burst_shift,
-    )
+    lane.burst = lane.address >> device.burst_shift
+    lane.last = lane.address + lane.run_bytes - 1 >> device.burst_shift
     lane.step = int(lane.run_time / (lane.last - lane.burst + 1))
 
 
 @inlined
-def _next_run(lane: Any, offsets: np.ndarray) -> bool:
+def _next_run(lane: Any) -> bool:
     for axis in range(lane.axes):
         lane.index[axis] += 1
         lane.address += lane.stride[axis]
@@ -57,39 +57,30 @@ def _next_run(lane: Any, offsets: np.ndarray) -> bool:
             return True
         lane.index[axis] = 0
         lane.address -= lane.stride[axis] * lane.count[axis]
-    lane.listed += 1
-    if lane.listed < lane.offsets:
-        lane.address += offsets[lane.listed] - offsets[lane.listed - 1]
-    return lane.listed < lane.offsets
+    lane.offsets_left -= 1
+    if lane.offsets_left:
+        lane.address += _load(lane.offsets + 8) - _load(lane.offsets)
+        lane.offsets += 8
+    return lane.offsets_left > 0
 
 
 @kernel(_nrt=False)
 def _start(
     devices: np.ndarray, lanes: np.ndarray, active: np.ndarray, slots: np.ndarray,
-    offsets: int, first_offset: int, number: int, now: int, table: np.ndarray, row: int,
+    offsets: int, count: int, number: int, now: int, table: np.ndarray, row: int,
 ) -> None:  # fmt: skip
     device, lane, descriptor = devices[0], lanes[number], table[row]
     lane.write, lane.run_bytes = descriptor[WRITE], descriptor[RUN_BYTES]
-    lane.address, lane.offsets, runs = (
-        descriptor[ADDRESS] + first_offset,
-        offsets,
-        offsets,
-    )
-    lane.finished = lane.axes = lane.listed = 0
+    lane.address = descriptor[ADDRESS] + (_load(offsets) if offsets else 0)
+    lane.offsets, lane.offsets_left, runs = offsets, count, count
+    lane.finished = lane.axes = 0
     for column in range(len(descriptor) - 2, AXES - 1, -2):
         if descriptor[column] > 1:
-            lane.count[lane.axes], lane.stride[lane.axes] = (
-                descriptor[column],
-                descriptor[column + 1],
-            )
+            lane.count[lane.axes], lane.stride[lane.axes] = descriptor[column], descriptor[column + 1]
             lane.axes += 1
             runs *= descriptor[column]
     lane.run_time = descriptor[CYCLES] / device.period / runs * 2**FINE
-    lane.next = max(
-        lane.next,
-        math.ceil(now / device.period - 1e-6),
-        at(slots[number], lane.issued - lane.cap),
-    )
+    lane.next = max(lane.next, math.ceil(now / device.period - 1e-6), at(slots[number], lane.issued - lane.cap))
     _begin_run(device, lane)
     active[device.active] = number
     device.active += 1
@@ -103,7 +94,7 @@ def _core_cycle(device: Any, time: int) -> int:
 @kernel(_nrt=False)
 def _advance(
     devices: np.ndarray, lanes: np.ndarray, active: np.ndarray, slots: np.ndarray, banks: np.ndarray,
-    channels: np.ndarray, calendars: np.ndarray, ports: np.ndarray, offsets: np.ndarray, horizon: int,
+    channels: np.ndarray, calendars: np.ndarray, ports: np.ndarray, horizon: int,
 ) -> tuple[int, int, int]:  # fmt: skip
     device = devices[0]
     last = int(min(horizon / device.period, NEVER))
@@ -121,11 +112,7 @@ def _advance(
         if lanes[number].finished:
             device.active -= 1
             active[first] = active[device.active]
-            return (
-                number,
-                _core_cycle(device, earliest),
-                _core_cycle(device, max(earliest, lanes[number].done)),
-            )
+            return number, _core_cycle(device, earliest), _core_cycle(device, max(earliest, lanes[number].done))
         alone = second > earliest + _ROUND
         limit = max(earliest, min(last, second - 1 if alone else earliest + _ROUND))
         for place in range(device.active):
@@ -134,18 +121,14 @@ def _advance(
             while lane.next <= limit and share > 0 and not lane.finished:
                 port = max(ports[unsigned(lane.port)], lane.next << FINE)
                 lane.next = port >> FINE
-                bursts = serve(
-                    (device, banks, channels, calendars), lane, slots[number]
-                )
+                bursts = serve((device, banks, channels, calendars), lane, slots[number])
                 ports[unsigned(lane.port)] = port = port + bursts * lane.step
                 lane.next, share = max(lane.next, port >> FINE), share - bursts
                 if lane.burst > lane.last:
-                    lane.finished = not _next_run(lane, offsets[number])
+                    lane.finished = not _next_run(lane)
                     _begin_run(device, lane)
                 if not lane.finished:
-                    lane.next = max(
-                        lane.next, at(slots[number], lane.issued - lane.cap)
-                    )
+                    lane.next = max(lane.next, at(slots[number], lane.issued - lane.cap))
     return -1, NEVER, 0
 
 
@@ -163,49 +146,26 @@ class BankedMemory:
     start: Callable[[int, int, np.ndarray, int], None]
     advance: Callable[[int], tuple[int, int, int]]
 
-    def __init__(
-        self,
-        dram: BankedDram,
-        clock: float,
-        outstanding: Sequence[int | None],
-        ports: Sequence[int],
-    ) -> None:
+    def __init__(self, dram: BankedDram, clock: float, outstanding: Sequence[int | None], ports: Sequence[int]) -> None:
         self._device, banks, channels, calendars = idle_memory(dram)
-        self._device["period"], controller = (
-            dram.device.clock_ns * 1e-9 * clock,
-            dram.device.controller,
-        )
-        room = (
-            len(channels) * 2 * controller.queue + len(banks) * controller.bank_queue
-        )  # no more can be in flight
+        self._device["period"], controller = (dram.device.clock_ns * 1e-9 * clock, dram.device.controller)
+        room = len(channels) * 2 * controller.queue + len(banks) * controller.bank_queue  # no more can be in flight
         caps = [min(cap or room, room) for cap in outstanding]
         lanes, active = np.zeros(len(caps), _LANE), np.zeros(len(caps), np.int64)
         lanes["cap"], lanes["port"] = caps, ports
         slots = np.zeros((len(caps), 1 << (max(caps) + TRAIN).bit_length()), np.int64)
         lane_state = (self._device, lanes, active, slots)
-        self._state = (
-            *lane_state,
-            banks,
-            channels,
-            calendars,
-            np.zeros(max(ports) + 1, np.int64),
-        )
+        port_times = np.zeros(max(ports) + 1, np.int64)
+        self.advance = bound(_advance, (*lane_state, banks, channels, calendars, port_times), 0)
         self._start = bound(_start, lane_state, 0, 0, 0, 0, slots, 0)
-        self.start = functools.partial(self._start, 1, 0)
-        self._hold_offsets(np.zeros((len(caps), 0), np.int64))
+        self.start = functools.partial(self._start, 0, 1)
+        self._offsets: dict[int, np.ndarray] = {}  # keeps alive what the lanes point at
 
-    def _hold_offsets(self, offsets: np.ndarray) -> None:
-        self._offsets = offsets
-        self.advance = bound(_advance, (*self._state, offsets), 0)
-
-    def start_listed(
-        self, lane: int, time: int, table: np.ndarray, row: int, offsets: np.ndarray
-    ) -> None:
-        """Begin a gather or a scatter: the row's transfer, repeated at each of some offsets in bytes."""
-        if len(offsets) > self._offsets.shape[1]:
-            self._hold_offsets(np.pad(self._offsets, ((0, 0), (0, len(offsets)))))
-        self._offsets[lane, : len(offsets)] = offsets
-        self._start(len(offsets), offsets[0], lane, time, table, row)
+    def start_listed(self, lane: int, time: int, table: np.ndarray, row: int, offsets: np.ndarray) -> None:
+        """Begin a gather or a scatter: the row's transfer, repeated at each of one or more offsets in bytes."""
+        held = self._offsets[lane] = np.array(offsets, np.int64)
+        assert held.ndim == 1 and len(held)
+        self._start(held.ctypes.data, len(held), lane, time, table, row)
 
     @property
     def activates(self) -> int:

@@ -155,8 +155,9 @@ def test_nothing_is_issued_past_the_horizon():
 
 def test_listed_offsets_time_as_the_same_strides_do():
     memory = memory_for()
+    advance = memory.advance  # the machine holds on to it
     memory.start_listed(0, 0, row(100, (3, 500), address=8), 0, 4096 + 70_000 * np.arange(40))
-    assert memory.advance(NEVER)[2] == finish(row(100, (40, 70_000), (3, 500), address=4104))[0]
+    assert advance(NEVER)[2] == finish(row(100, (40, 70_000), (3, 500), address=4104))[0]
 
 
 def test_128_lanes_take_turns():
