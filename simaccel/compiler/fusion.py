@@ -138,11 +138,11 @@ class Fuser:
             return allowed and self.policy.permits("elementwise", node)
         if anchor in self.affinity.products:
             return self._can_follow(anchor, tensor, use)
-        if use.zone not in (Zone.RESULT, Zone.REDUCED) or not self.policy.permits("elementwise", node):
+        if use.zone in (Zone.OPERAND, Zone.INDEX) or not self.policy.permits("elementwise", node):
             return False
-        if use.nest.anchor is not None and (
-            use.nest.anchor in self.affinity.products or not isinstance(use.nest.anchor.primitive, p.Reduce)
-        ):
+        taken = use.nest.anchor
+        among_rows = taken is None or (isinstance(taken.primitive, p.Reduce) and taken not in self.affinity.products)
+        if not among_rows and (use.zone is Zone.RESULT or taken not in self.policy.chained):
             return False
         return anchor is not node or self._is_last_sum(use) or self._row_forms(node, use) is not None
 
@@ -159,7 +159,9 @@ class Fuser:
             return False
         if use.zone is Zone.RESULT:
             return nest.anchor in (None, anchor) and covered == volume(nest.axes)
-        alone = all(fusion != "rows" and (fusion != "chain" or node is anchor) for fusion, node in nest.fusions)
+        alone = all(node is anchor for fusion, node in nest.fusions if fusion == "chain")
+        if nest.anchor not in self.policy.chained:
+            alone &= all(fusion != "rows" for fusion, _ in nest.fusions)
         wanted = (use.zone is Zone.CHAINED and isinstance(anchor.primitive, p.Contract)) or (
             use.zone is Zone.REDUCED and is_short_sum(anchor)
         )
@@ -174,7 +176,8 @@ class Fuser:
         """Forms for a reduction's axes out of those that its result is broadcast along, as in a softmax."""
         assert isinstance(node.primitive, p.Reduce)
         own = set(use.index.axes)
-        spare = [axis for axis in leaves(use.nest.axes) if axis not in own]
+        space = use.space if use.nest.anchor in self.policy.chained else use.nest.axes
+        spare = [axis for axis in leaves(space) if axis not in own]
         shape = tuple(node.inputs[0].shape[axis] for axis in sorted(node.primitive.axes))
         chained = any(fusion == "chain" for fusion, _ in use.nest.fusions)
         if volume(spare) != math.prod(shape) or chained or not self.policy.permits("rows", node):

@@ -46,6 +46,7 @@ class Tile:
     is_home: bool = False
     remote: bool = False  # in one core's scratchpad, for all cores
     entire: bool = False  # holds the whole operand at once, whatever the tile sizes
+    skew: int = 0  # unused elements after each row, so that a column lies in many banks
     address: Form = Form()  # of a home
     storage: Storage | None = None
     value: Value | None = None
@@ -53,6 +54,11 @@ class Tile:
     @functools.cached_property
     def axes(self) -> frozenset[int]:
         return frozenset(axis for dim in self.dims for axis, _ in dim.terms)
+
+    def shape(self, sizes: Sizes) -> list[Any]:
+        """Of its buffer."""
+        extents = [dim.extent(sizes) for dim in self.dims]
+        return [*extents[:-1], extents[-1] + self.skew] if self.skew else extents
 
     @property
     def is_packed(self) -> bool:
@@ -86,6 +92,16 @@ class Stage:
     def home(self) -> Tile:
         """The far side of a transfer."""
         return self.inputs[0] if self.is_load else self.output
+
+    def reads_across(self, tile: Tile) -> bool:
+        """Whether the vector unit's lanes lie along another axis than an operand's rows do."""
+        if self.action != "vector" or self.over or not self.output.dims:
+            return False
+        return self.lane in tile.axes and tile.dims[-1].terms[:1] != ((self.lane, 1),)
+
+    @property
+    def lane(self) -> int:
+        return self.output.dims[-1].terms[0][0]
 
     @property
     def operations(self) -> list[tuple[str, DType]]:

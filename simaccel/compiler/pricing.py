@@ -23,8 +23,7 @@ def _product(sizes: Sizes, axes: Sequence[int]) -> Any:
 
 def tile_bytes(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
     """Of one slot."""
-    elements = math.prod(dim.extent(plan.extents if tile.entire else sizes) for dim in tile.dims)
-    return tile.dtype.bytes(elements)
+    return tile.dtype.bytes(math.prod(tile.shape(plan.extents if tile.entire else sizes)))
 
 
 class Product(NamedTuple):
@@ -184,18 +183,17 @@ class Prices:
         """Banks collide on a part of a larger block, and where a vector command reads across its operand's rows."""
         if tile.memory is None or self.hardware.scratchpads[tile.memory].banks is None or not tile.dims:
             return 1.0
-        lane = stage.output.dims[-1].terms[0][0] if stage.output.dims else None
-        across = stage.action == "vector" and not stage.over and lane in tile.axes and tile.dims[-1].terms[0][0] != lane
+        across = stage.reads_across(tile)
         if not (across or tile.is_home or any(len(dim.terms) > 1 for dim in tile.dims)):
             return 1.0
         dims: list[Dim] = []
         step: Any = 1
-        for dim in tile.dims[::-1]:
+        for dim, extent in zip(tile.dims[::-1], tile.shape(self.plan.extents if tile.entire else self.sizes)[::-1]):
             step = dim.stride if tile.is_home else step
             dims += [Dim(((axis, 1),), abs(factor) * step) for axis, factor in dim.terms[::-1]]
-            step = step * dim.extent(self.plan.extents if tile.entire else self.sizes)
+            step = step * extent
         if across:
-            run, pitch = 1, next(dim.stride for dim in dims if dim.terms[0][0] == lane)
+            run, pitch = 1, next(dim.stride for dim in dims if dim.terms[0][0] == stage.lane)
         else:
             run, pitch, _ = _runs(dims[::-1], self.sizes)
         size = tile.dtype.bits / 8

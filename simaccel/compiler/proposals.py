@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from simaccel.compiler.affinity import is_short_sum
 from simaccel.compiler.fusion import Policy
 from simaccel.compiler.indexing import volume
 from simaccel.compiler.mapper import Mapped
-from simaccel.compiler.nest import Kind, Nest, Storage, Task, own_storages
+from simaccel.compiler.nest import Kind, Nest, Task, Value, own_storages
 from simaccel.compiler.pricing import product_of
 from simaccel.graph import Node
 from simaccel.graph.primitives import Contract
@@ -29,7 +30,7 @@ class Proposal(NamedTuple):
         if self.parts > 1:
             policy.shared_sums[self.nodes[0]] = self.parts
         else:
-            policy.chained.add(self.nodes[1])
+            policy.chained.add(self.nodes[-1])
 
     def withdraw(self, policy: Policy) -> None:
         policy.shared_sums.pop(self.nodes[0], None)
@@ -44,7 +45,8 @@ def _only_product(nest: Nest) -> bool:
 def _array_cycles(mapped: Mapped, hardware: Hardware) -> float:
     """What a layer would take if the arrays of all cores never waited."""
     plan = mapped.plan
-    assert plan.product is not None
+    if plan.product is None:
+        return 0.0
     work = product_of(plan, plan.product, plan.extents)
     return min(costs.matrix_cost(hardware, *work).occupancy / hardware.cores, mapped.tiling.cycles)
 
@@ -80,24 +82,32 @@ def _shared_sums(products: Sequence[Nest], hardware: Hardware) -> Iterator[Propo
 def _chains(
     tasks: Sequence[Task], products: Sequence[Nest], hardware: Hardware, mapped: Callable[[Nest], Mapped | None]
 ) -> Iterator[Proposal]:
-    """Where a product's result is too large to stay on chip, and the next reads each element of it once."""
+    """Where a product's result is too large to stay on chip, and goes to the next, perhaps by way of a softmax."""
     room = max(pad.size for pad in hardware.scratchpads.values()) / 2
-    makers = {nest.target.home: nest for nest in products if nest.target.nbytes > room}
-    users: dict[Storage, int] = defaultdict(int)
-    for task in tasks if makers else ():
-        for storage in own_storages(task) if isinstance(task, Nest) else ():
-            users[storage] += 1
-    for second in products:
-        left = next(value for value in second.values() if value.kind is Kind.CONTRACT).arguments[0]
-        between = left.storage.home if left.kind is Kind.LOAD and left.storage else None
-        if between not in makers or between is None or between.external or users[between] != 2:
+    nests = [task for task in tasks if isinstance(task, Nest)]
+    makers = {nest.target.home: nest for nest in nests if not nest.target.home.external}
+    users = Counter(storage for nest in nests for storage in own_storages(nest))
+    is_product = set(products).__contains__
+
+    def maker(value: Value) -> Nest | None:
+        """The nest that stores a tensor for this load alone, which reads each element once."""
+        storage = value.storage.home if value.kind is Kind.LOAD and value.storage else None
+        once = (
+            storage and users[storage] == 2 and value.index.is_plain and volume(value.axes) == math.prod(storage.shape)
+        )
+        return makers.get(storage) if storage and once else None
+
+    for last in products:
+        chain = [maker(next(value for value in last.values() if value.kind is Kind.CONTRACT).arguments[0]), last]
+        if chain[0] is not None and any(fusion == "rows" for fusion, _ in chain[0].fusions):
+            scores = next(filter(is_product, map(maker, chain[0].values())), None)
+            chain.insert(0, scores if scores and scores.anchor and is_short_sum(scores.anchor) else None)
+        links = [nest for nest in chain if nest is not None and nest.anchor is not None]
+        if links != chain or not is_product(links[0]) or links[0].target.nbytes <= room:
             continue
-        if not left.index.is_plain or volume(left.axes) != math.prod(between.shape):
-            continue
-        first = makers[between]
-        pair = [layer for layer in map(mapped, (first, second)) if layer is not None]
-        cycles = sum(layer.tiling.cycles for layer in pair)
-        idle = cycles - sum(_array_cycles(layer, hardware) for layer in pair)
-        if min(idle, 2 * between.nbytes / costs.dram_bandwidth(hardware)) > _WORTH_TRYING * cycles:
-            assert first.anchor is not None and second.anchor is not None
-            yield Proposal((first.anchor, second.anchor))
+        layers = [layer for layer in map(mapped, links) if layer is not None]
+        cycles = sum(layer.tiling.cycles for layer in layers)
+        idle = cycles - sum(_array_cycles(layer, hardware) for layer in layers)
+        moved = 2 * sum(nest.target.nbytes for nest in links[:-1]) / costs.dram_bandwidth(hardware)
+        if min(idle, moved) > _WORTH_TRYING * cycles:
+            yield Proposal(tuple(nest.anchor for nest in links if nest.anchor))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from simaccel.compiler.weights import compress
 from simaccel.hardware import Hardware
 from simaccel.program.commands import DRAM, Step
 
+_ROOM_TO_SKEW = 64  # rows of all banks, in a scratchpad that can spare a word for each row of a tile
 _MOST_INPUTS = 8  # of one vector command
 _VECTOR_KINDS = (Kind.MAP, Kind.REDUCE, Kind.RUNNING)
 
@@ -328,3 +330,11 @@ class _Stager:
                 tile.group = SINGLE
             elif tile.group == OTHERS and not stage.late and plan.product is None:
                 tile.group = A
+            if stage.is_load and not stage.home.is_packed and len(tile.dims) > 1:
+                self._skew(tile)
+
+    def _skew(self, tile: Tile) -> None:
+        pad = self.hardware.scratchpads[tile.memory or ""]
+        transposed = any(tile in stage.inputs and stage.reads_across(tile) for stage in self.plan.stages)
+        if transposed and pad.banks and pad.bandwidth < math.inf and pad.size >= _ROOM_TO_SKEW * pad.bandwidth:
+            tile.skew = math.ceil(8 * pad.bandwidth / pad.banks / tile.dtype.bits)

@@ -89,7 +89,7 @@ class TileLoops:
         depth = (
             slots if self._passes(stage) else 1 if tile.group == SINGLE or level < 0 else self.tiling.depths[tile.group]
         )
-        shape = tuple(dim.extent(self.plan.extents if tile.entire else self.tiling.sizes) for dim in tile.dims)
+        shape = tuple(tile.shape(self.plan.extents if tile.entire else self.tiling.sizes))
         assert tile.memory is not None
         buffer = Buffer(name, tile.memory, floors[tile.memory], tile.dtype, shape, depth)
         floors[tile.memory] = buffer.end
