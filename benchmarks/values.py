@@ -36,6 +36,10 @@ IMAGE = (1, 3, 224, 224)
 STAGES = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)]
 
 
+def random_image() -> np.ndarray:
+    return random.standard_normal(IMAGE, np.float32)
+
+
 def write_mobilenet_v2(path: Path) -> None:
     """With seeded weights, and batch norm folded into them, as exporters leave it."""
     nodes, constants = [], []
@@ -73,7 +77,7 @@ def write_resnet50_int8(path: Path) -> None:
     from onnxruntime import quantization
 
     class Images(quantization.CalibrationDataReader):
-        images = iter([{"pixel_values": random.standard_normal(IMAGE, np.float32)}])
+        images = iter([{"pixel_values": random_image()}])
 
         def get_next(self) -> dict | None:
             return next(self.images, None)
@@ -97,14 +101,19 @@ MODELS = {
 }
 
 
-def measure(path: Path, hw: Hardware, rounds: int) -> str:
+def one_thread_session(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options)
+
+
+def measure(path: Path, hw: Hardware, rounds: int) -> tuple[float, float, float, bool]:
+    """The seconds of onnxruntime, of one thread and of two, and whether all our runs gave the same bits."""
     graph = load_workload(path)
     inputs, program = sample_inputs(graph, {}, 0), compile_graph(graph, hw)
     for buffer in program.buffers():
         buffer.data = buffer.data and functools.cache(buffer.data)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options)
+    session = one_thread_session(path)
     seconds, results = np.zeros((rounds, 3)), set()
     for times in seconds:
         start = time.perf_counter()
@@ -115,9 +124,7 @@ def measure(path: Path, hw: Hardware, rounds: int) -> str:
             execution = execute(program, hw, inputs)
             times[threads] = execution.seconds
             results.add(b"".join(array.tobytes() for array in execution.outputs.values()))
-    peer, one, two = 1e3 * seconds.min(axis=0)
-    same = "yes" if len(results) == 1 else "NO"
-    return f"{peer:.1f} ms | {one:.1f} ms | {one / peer:.1f} | {two:.1f} ms | {one / two:.2f} | {same}"
+    return *seconds.min(axis=0).tolist(), len(results) == 1
 
 
 if __name__ == "__main__":
@@ -129,5 +136,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     print("| Model | onnxruntime | One thread | Ratio | Two threads | Speed-up | Same bits |\n" + "|---" * 7 + "|")
     for name in arguments.names:
-        row = measure(MODELS[name](arguments.folder), sa.load_config(arguments.config), arguments.rounds)
-        print(f"| {name} | {row} |", flush=True)
+        path = MODELS[name](arguments.folder)
+        peer, one, two, same = measure(path, sa.load_config(arguments.config), arguments.rounds)
+        times = f"{1e3 * peer:.1f} ms | {1e3 * one:.1f} ms | {one / peer:.1f} | {1e3 * two:.1f} ms | {one / two:.2f}"
+        print(f"| {name} | {times} | {'yes' if same else 'NO'} |", flush=True)
