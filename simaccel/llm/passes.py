@@ -27,7 +27,7 @@ from simaccel.program.commands import Program
 from simaccel.progress import Progress
 
 _CANDIDATE_BYTES = 8  # a chip's best logit and its token
-_SETTLED_CYCLES = 200_000  # blocks that take this long together have seen enough DRAM refreshes to stand for others
+_SETTLED_CYCLES = 400_000  # on banked DRAM, blocks that take this long together average out refresh and placement
 
 
 def _phase(positions: range) -> str:
@@ -94,7 +94,7 @@ class Runner:
             "next_token.all_gather": all_gather(links, chips, _CANDIDATE_BYTES * self.decoder.batch),
         }
 
-    def _run(self, graph: Graph, positions: range, blocks: Mapping[int, float], **values: Any) -> Pass:
+    def _run(self, graph: Graph, positions: range, blocks: Mapping[int, tuple[float, float]], **values: Any) -> Pass:
         token = positions.stop - self.decoder.prompt + 1
         result = simulate(
             graph,
@@ -118,14 +118,15 @@ class Runner:
         blocks = sample_blocks(kinds, len(kinds) if self.exact else self._blocks_of_a_kind.get(phase, 1))
         run = self._run(self.graph(positions, list(blocks)), positions, blocks)
         if phase not in self._blocks_of_a_kind and len(blocks) < len(kinds) and run.result.dram.row_hits is not None:
-            self._blocks_of_a_kind[phase] = math.ceil(_SETTLED_CYCLES * len(kinds) / max(run.cycles(), 1))
+            needed = math.ceil(_SETTLED_CYCLES * len(kinds) / max(run.cycles(), 1))
+            self._blocks_of_a_kind[phase] = needed if 2 * needed < len(kinds) else len(kinds)
             if self._blocks_of_a_kind[phase] > 1:
                 return self.time(positions)
         return run
 
     def compute(self, positions: range, state: dict[str, np.ndarray], check: bool) -> Pass:
         """With values, through every block. `state` holds the tokens and the caches, and moves on to the next pass."""
-        blocks = dict.fromkeys(range(len(self.decoder.model.blocks)), 1.0)
+        blocks = dict.fromkeys(range(len(self.decoder.model.blocks)), (1.0, 1.0))
         graph = self.graph(positions, list(blocks))
         for name in graph.overwrites:  # the prefill gives only the front of each cache
             unused = graph.inputs[name].shape[2] - state[name].shape[2]

@@ -7,18 +7,31 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
+from simaccel.llm.config import Block
+
 _TOLERANCE = 0.004  # of a step's cycles, from the straight line through its neighbours
 
 
-def sample_blocks(kinds: Sequence[Hashable], each: int) -> dict[int, float]:
-    """Blocks to time, and how many each stands for: the first, the last, and `each` of every kind between them."""
-    weights = {0: 1.0, len(kinds) - 1: 1.0}
-    inner = defaultdict(list)
-    for block in range(1, len(kinds) - 1):
-        inner[kinds[block]].append(block)
-    for alike in inner.values():
-        weights |= dict.fromkeys(alike[:each], len(alike) / len(alike[:each]))
-    return dict(sorted(weights.items()))
+def sample_blocks(blocks: Sequence[Block], each: int) -> dict[int, tuple[float, float]]:
+    """Blocks to time, with how many attention halves and MLP halves each one's own stand for.
+
+    The first attention and the last MLP have unusual neighbours, and stand for themselves alone. Of each kind of the
+    other halves, at least `each` are timed, so that two blocks hold a whole period of a model whose blocks are alike.
+    """
+    last = len(blocks) - 1
+    alike: dict[tuple[int, Hashable], list[int]] = defaultdict(list)
+    for number, block in enumerate(blocks):
+        alike[0, block.window if number else "first"].append(number)
+        alike[1, block.has_experts if number < last else "last"].append(number)
+    timed = {0, last}
+    for numbers in alike.values():
+        timed.update(sorted(numbers, key=lambda number: number not in timed)[:each])
+    weights = {
+        (half, number): len(numbers) / len(timed.intersection(numbers))
+        for (half, _), numbers in alike.items()
+        for number in timed.intersection(numbers)
+    }
+    return {number: (weights[0, number], weights[1, number]) for number in sorted(timed)}
 
 
 def sample_steps(corners: Sequence[int], cycles: Callable[[int], float]) -> dict[int, float]:

@@ -26,7 +26,7 @@ class Pass:
 
     phase: str
     result: Result
-    blocks: Mapping[int, float]  # how many each stands for
+    blocks: Mapping[int, tuple[float, float]]  # how many the attention half and the MLP half of each stand for
     collectives: Mapping[str, Collective]
     dram_bytes: int  # that all the blocks need
 
@@ -45,8 +45,10 @@ class Pass:
         return weighted
 
     def times(self, name: str, otherwise: float = 1) -> float:
-        block = _BLOCK.match(name)
-        return self.blocks[int(block[1])] if block else otherwise
+        if not (block := _BLOCK.match(name)):
+            return otherwise
+        attention, mlp = self.blocks[int(block[1])]
+        return attention if name.startswith(("input_layernorm", "self_attn"), block.end()) else mlp
 
     def cycles(self, op: str | None = None) -> float:
         """Of all the blocks: in every layer, or in those of one operator."""

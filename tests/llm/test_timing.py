@@ -7,6 +7,7 @@ import pytest
 import simaccel as sa
 from simaccel.cli import invoke
 from simaccel.llm import load_llm, simulate_llm
+from simaccel.llm.config import Block
 from simaccel.llm.reuse import sample_blocks, sample_steps
 
 HIDDEN, WIDTH, BLOCKS, VOCABULARY, KV = 256, 512, 5, 512, 128
@@ -80,7 +81,8 @@ def test_reuse_is_noted_and_within_a_hundredth_of_exact(config, hw):
 
 
 def test_samples_stand_for_all():
-    assert sample_blocks("aabababa", 1) == {0: 1, 1: 3, 2: 3, 7: 1}
+    assert sample_blocks([Block(None, False)] * 8, 1) == {0: (1, 7), 7: (7, 1)}
+    assert sample_blocks([Block(None, False)] * 3 + [Block(4, False)] * 4, 1) == {0: (1, 3), 1: (2, 3), 6: (4, 1)}
     for cycles in (lambda step: 1000 + step, lambda step: 100 + 20 * (step // 32), lambda step: 100 + step**2 / 50):
         weights = sample_steps([10, 138], cycles)
         assert sum(weights.values()) == 129 > 2 * len(weights)
