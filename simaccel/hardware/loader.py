@@ -25,7 +25,6 @@ from simaccel.yaml_files import parse_yaml, read_yaml
 Config = str | Path | Mapping[str, Any] | Hardware
 Key = tuple[str, ...]
 
-PRESETS = CONFIGS
 _DEFAULT_KINDS = {family.__name__.lower(): family.default_kind for family in (Dram, Interconnect, Matrix, Vector)}
 
 
