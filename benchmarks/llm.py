@@ -5,6 +5,7 @@ python -m benchmarks.llm [roof] [reuse] [speed]
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import subprocess
@@ -16,7 +17,7 @@ import simaccel as sa
 from simaccel.llm import LanguageModel, load_llm, simulate_llm
 
 FIXED = "{kind: fixed, bandwidth: %s, latency: 100 ns}"
-ROOMY = "dram.channels=256"  # 256 GiB of HBM2, which holds the largest model in bfloat16
+ROOMY = "dram.capacity=256 GiB"  # which holds the largest model in bfloat16
 CHIPS = {
     "edge, fixed 8 GB/s": ("edge", {"dram": FIXED % "8 GB/s"}),
     "edge": ("edge", {}),
@@ -86,11 +87,7 @@ def whole_process(*arguments: str) -> tuple[float, float]:
 def speed() -> None:
     print("llama3_70b, 2,048 + 128 tokens, bf16, against timing resnet50 (targets: 5 times, 1 GiB)")
     whole_process("run", "resnet18")  # so that no timed run compiles kernels
-    for preset, setting in (
-        ("edge", "dram=" + FIXED % "25 GB/s"),
-        ("server", "dram=" + FIXED % "1 TB/s"),
-        ("server", ROOMY),
-    ):
+    for preset, setting in itertools.product(("edge", "server"), ("dram=" + FIXED % "100 GB/s", ROOMY)):
         config = ("-c", preset, "--set", setting)
         base, _ = whole_process("run", "resnet50", *config)
         seconds, peak = whole_process(

@@ -14,13 +14,13 @@ from simaccel.dtypes import DType
 from simaccel.errors import UnsupportedError, WorkloadError
 from simaccel.frontends.arguments import suggestion, whole_number
 from simaccel.frontends.precision.spec import PLAIN
-from simaccel.hardware.loader import PRESETS
+from simaccel.hardware.dram import CONFIGS
 from simaccel.limits import MAX_DIMENSION, MAX_LLM_BLOCKS, MAX_LLM_CONFIG_BYTES
 
 FAMILIES = ("gpt2", "llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe")
 ACTIVATIONS = ("silu", "swish", "relu", "gelu", "gelu_new", "gelu_pytorch_tanh")
 
-_BUILT_INS = PRESETS / "llm"
+_BUILT_INS = CONFIGS / "llm"
 _GPT2_KEYS = {
     "hidden_size": "n_embd",
     "intermediate_size": "n_inner",

@@ -18,6 +18,7 @@ from simaccel.frontends.precision import NarrowedGraph, Precision, apply_precisi
 from simaccel.graph import Graph
 from simaccel.graph.primitives import Contract
 from simaccel.hardware import Hardware
+from simaccel.hardware.dram import BankedDram
 from simaccel.llm.collectives import Collective, all_gather, all_reduce
 from simaccel.llm.config import Block
 from simaccel.llm.decoder import SENT, Decoder
@@ -27,7 +28,10 @@ from simaccel.program.commands import Program
 from simaccel.progress import Progress
 
 _CANDIDATE_BYTES = 8  # a chip's best logit and its token
-_SETTLED_CYCLES = 400_000  # on banked DRAM, blocks that take this long together average out refresh and placement
+# On banked DRAM, equal blocks differ by where they lie and by when refreshes fall. Small ones are timed in numbers.
+_SETTLED_BYTES = 2**28
+_MOST_FOR_BYTES = 5
+_SETTLED_CYCLES = 400_000
 
 
 def _phase(positions: range) -> str:
@@ -43,7 +47,7 @@ class Runner:
     mapping: StrPath | None
     keep_runs: bool
     progress: Progress
-    _blocks_of_a_kind: dict[str, int] = field(default_factory=dict)  # that each phase samples
+    _block_cycles: dict[str, float] = field(default_factory=dict)  # by phase
     _cache_ranges: dict[str, float] = field(default_factory=dict)
 
     def graph(self, positions: range, blocks: Sequence[int]) -> Graph:
@@ -112,17 +116,23 @@ class Runner:
         self.expect_room(result.dram.peak_bytes + left_out)
         return Pass(_phase(positions), result, blocks, self._collectives(graph), result.dram.peak_bytes + left_out)
 
+    def _blocks_to_sample(self, phase: str) -> int:
+        """Of each kind."""
+        kinds = self.decoder.model.blocks
+        if not self.exact and not isinstance(self.hw.dram, BankedDram):
+            return 1
+        for_bytes = min(math.ceil(_SETTLED_BYTES / self._bytes_by_kind[kinds[0]].sum()), _MOST_FOR_BYTES)
+        needed = max(for_bytes, math.ceil(_SETTLED_CYCLES / self._block_cycles.get(phase, _SETTLED_CYCLES)))
+        return len(kinds) if self.exact or 2 * needed >= len(kinds) else needed
+
     def time(self, positions: range) -> Pass:
-        """By shape alone. Unless `exact`, a few blocks stand for all."""
+        """By shape alone. The first pass of a phase shows how long a block is, and runs again if it needs more."""
         kinds, phase = self.decoder.model.blocks, _phase(positions)
-        blocks = sample_blocks(kinds, len(kinds) if self.exact else self._blocks_of_a_kind.get(phase, 1))
+        each = self._blocks_to_sample(phase)
+        blocks = sample_blocks(kinds, each)
         run = self._run(self.graph(positions, list(blocks)), positions, blocks)
-        if phase not in self._blocks_of_a_kind and len(blocks) < len(kinds) and run.result.dram.row_hits is not None:
-            needed = math.ceil(_SETTLED_CYCLES * len(kinds) / max(run.cycles(), 1))
-            self._blocks_of_a_kind[phase] = needed if 2 * needed < len(kinds) else len(kinds)
-            if self._blocks_of_a_kind[phase] > 1:
-                return self.time(positions)
-        return run
+        self._block_cycles.setdefault(phase, max(run.cycles(), 1) / len(kinds))
+        return run if self._blocks_to_sample(phase) == each else self.time(positions)
 
     def compute(self, positions: range, state: dict[str, np.ndarray], check: bool) -> Pass:
         """With values, through every block. `state` holds the tokens and the caches, and moves on to the next pass."""

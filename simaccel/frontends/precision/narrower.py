@@ -134,30 +134,26 @@ class Narrower(Rewriter):
     # Nodes
 
     def visit(self, node: Node) -> None:
-        old = node.outputs[0] if node.outputs else None
-        new: Tensor | Coded | None
-        if old is None or not _is_real(old.dtype):
-            new = None
-        elif isinstance(node.primitive, p.Contract):
-            new = self._contract(node.primitive, node.inputs) if old in self.storage.activations else None
-        elif isinstance(node.primitive, p.Map):
-            new = self._map(node.primitive, node.inputs)
-        else:
+        old, primitive = node.outputs[0], node.primitive
+        new: Tensor | Coded | None = None
+        if isinstance(primitive, p.Map):
+            new = self._map(primitive, node.inputs)
+        elif isinstance(primitive, p.Contract):
+            new = self._contract(primitive, node.inputs) if old in self.storage.activations else None
+        elif _is_real(old.dtype):
             new = self._move(node, old)
-        if old is not None and isinstance(new, Coded):
+        if new is None:
+            super().visit(node)
+        elif isinstance(new, Tensor):
+            self.bind(old, new)
+        else:
             self._bind_narrow(old, new)
             if old.role and (dtype := self._narrow_type(old)):  # a cache may differ in type from what it is a view of
                 scale = self._scale(old, dtype)
                 with origin_of(viewed(old).node):
                     self._bind_narrow(old, Coded(self._recoded(old, dtype, scale), scale))
-        elif old is not None and new is not None:
-            self.bind(old, new)
-        elif isinstance(node.primitive, p.Map) and node.primitive.operation == "bitcast":
-            self.bind(node.outputs[0], apply(node.primitive, self.get(node.inputs[0]).astype(node.inputs[0].dtype)))
-        else:
-            super().visit(node)
 
-    def _map(self, primitive: p.Map, inputs: tuple[Tensor, ...]) -> Tensor | Coded | None:
+    def _map(self, primitive: p.Map, inputs: tuple[Tensor, ...]) -> Tensor | Coded:
         dtype = self._wide_type(primitive.dtype)
         if primitive.operation == "cast" and inputs[0] in self.narrow and dtype is self._wide_type(inputs[0].dtype):
             return self.narrow[inputs[0]]
