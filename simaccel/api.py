@@ -8,11 +8,15 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from simaccel.errors import WorkloadError
 from simaccel.files import StrPath, is_trace_file
 from simaccel.frontends import load_workload
+from simaccel.frontends.precision import NarrowedGraph
 from simaccel.graph import Graph
 from simaccel.hardware import load_config
+from simaccel.ops.pending import SpecialisedGraph, as_array
 from simaccel.program.commands import Program
 from simaccel.program.trace import Trace, read_trace
 from simaccel.progress import Progress, silent
@@ -49,6 +53,7 @@ def simulate(
     with _stage("load", host, progress):
         source = load(workload, dims=dims, inputs=inputs, precision=precision, seed=seed)
         hw = given_hardware or load_config(default_config(source))
+        given = with_fixed_inputs(source, inputs) if check or inputs is not None else {}
     if mapping and isinstance(source, Trace):
         raise WorkloadError(f"a trace is mapped already, so it cannot take the mapping {mapping}")
     with _stage("compile", host, progress):
@@ -57,7 +62,7 @@ def simulate(
     if check or inputs is not None:
         from simaccel.values import compute_values
 
-        values = compute_values(source, commands, hw, inputs or {}, check, seed, progress)
+        values = compute_values(source, commands, hw, given, check, seed, progress)
     record = values.execution.record if values else None
     if check or isinstance(source, Trace):
         progress("verify", None)
@@ -88,6 +93,28 @@ def load(
     if isinstance(workload, Program):
         return Trace(workload)
     return workload if isinstance(workload, Trace) else read_trace(workload)
+
+
+def fixed_inputs(source: Graph | Trace) -> dict[str, np.ndarray]:
+    """The inputs that decided a shape, with the values that they had."""
+    if isinstance(source, Trace):
+        return {name: source.stored_inputs[name]() for name in source.fixed}
+    graph = source.source if isinstance(source, NarrowedGraph) else source
+    return graph.fixed_inputs if isinstance(graph, SpecialisedGraph) else {}
+
+
+def with_fixed_inputs(source: Graph | Trace, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+    given = dict(inputs or {})
+    for name, fixed in fixed_inputs(source).items():
+        value = as_array(given.setdefault(name, fixed))
+        if not np.array_equal(
+            value.astype(fixed.dtype) if value.dtype.kind == fixed.dtype.kind == "f" else value, fixed
+        ):
+            raise WorkloadError(
+                f"input {name!r} decides a shape, and the workload was specialised to the value {fixed}: "
+                f"load or lower it anew for {value}"
+            )
+    return given
 
 
 def default_config(source: Any) -> Config:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from simaccel.api import load, simulate
+from simaccel.api import fixed_inputs, load, simulate, with_fixed_inputs
 from simaccel.compiler import compile_graph
 from simaccel.errors import CheckError, WorkloadError
 from simaccel.frontends import sample_inputs
@@ -31,11 +31,12 @@ def lower(
     progress: Progress = silent,
 ) -> Trace:
     """Arguments are as for `simulate`. With `check`, the trace expects the outputs that passed the check."""
-    hw, given = load_config(config), inputs or {}
+    hw = load_config(config)
     progress("load", None)
-    graph = load(workload, dims=dims, inputs=given, precision=precision, seed=seed)
+    graph = load(workload, dims=dims, inputs=inputs, precision=precision, seed=seed)
     if isinstance(graph, Trace):
         raise WorkloadError(f"{graph.program.name} is a trace already")
+    given = with_fixed_inputs(graph, inputs)
     if check:
         result = simulate(graph, hw, inputs=given, check=True, seed=seed, mapping=mapping, progress=progress)
         if result.check and not result.check.passed:
@@ -44,6 +45,7 @@ def lower(
     else:
         progress("compile", None)
         trace = Trace(compile_graph(graph, hw, mapping), hw)
+    trace.fixed = set(fixed_inputs(graph))
     particular = {*graph.inputs} if check else {*given, *_particular_inputs(graph, trace.program)}
     if particular:
         values = sample_inputs(graph, given, seed)

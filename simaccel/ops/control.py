@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from simaccel.graph import Node, Tensor, as_tensor, branch, constant, loop, oper
 from simaccel.graph.primitives import Input, Spec, expect
 from simaccel.ops.assembling import counts
 from simaccel.ops.indexing import as_type_of, gather, scatter
+from simaccel.ops.pending import calls_back
 from simaccel.ops.requirements import any_true
 from simaccel.ops.trees import leaves, map_leaves, with_leaves
 
@@ -37,6 +38,15 @@ def _like(state: Any, following: Any) -> Any:
     return map_leaves(typed, state, following)
 
 
+def _state_and_slices(given: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple(given[name] for name in ("state", "over") if given.get(name) is not None)
+
+
+def _operands(given: Mapping[str, Any]) -> tuple[Any, ...]:
+    return given.get("operands", ())
+
+
+@calls_back(body=_state_and_slices, until=lambda given: (given["state"],))
 @operator
 def repeat_loop(
     body: Callable[..., Any],
@@ -73,6 +83,7 @@ def repeat_loop(
     return with_leaves(state, loop(one_round, leaves(state), limit=min(limits, default=None), count=count))
 
 
+@calls_back(body=_state_and_slices)
 @operator
 def scan(
     body: Callable[[Any, Any], tuple[Any, Any]], state: Any, over: Any, *, axis: int = 0, reverse: bool = False
@@ -108,6 +119,7 @@ def empty_stacks(outputs: Any, rounds: int) -> Any:
     return map_leaves(lambda x: constant(0, x.dtype).broadcast_to((rounds, *x.shape)), map_leaves(as_tensor, outputs))
 
 
+@calls_back(if_true=_operands, if_false=_operands)
 @operator
 def cond(flag: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
     """`if_true(*operands)` if any element of `flag` is not zero, or else `if_false(*operands)`. Only that side runs."""

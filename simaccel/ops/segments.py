@@ -13,7 +13,7 @@ from simaccel.graph.primitives import Reduce, Running, expect
 from simaccel.graph.tensor import apply
 from simaccel.ops.assembling import counts
 from simaccel.ops.indexing import as_type_of, gather, scatter
-from simaccel.ops.pending import with_value
+from simaccel.ops.pending import as_array, with_value
 from simaccel.ops.requirements import all_true, require, sample_with
 from simaccel.ops.shapes import along, arange, concat, split
 
@@ -28,7 +28,8 @@ class _Segments:
     def __init__(self, data: Any, lengths: Any, start: int, end: int | None, padded: bool) -> None:
         self.data = as_tensor(data)
         expect(self.data.ndim, "data that is cut into segments cannot be a scalar")
-        self.start, self.end = counts(np.array([start, start if end is None or end < 0 else end]), "padding widths")
+        as_start = end is None or (isinstance(end, int | np.integer) and end < 0)
+        self.start, self.end = counts(as_array([start, start if as_start else end]), "padding widths")
         self.extra = self.start + self.end
         rows, least = self.data.shape[0], self.extra if padded else 0
         given = as_tensor([rows] if lengths is None else lengths)

@@ -26,6 +26,7 @@ class Trace:
     stored_inputs: dict[str, Values] = field(default_factory=dict)
     stored_outputs: dict[str, Values] = field(default_factory=dict)
     tolerance: float | None = None  # of floats, as a share of the largest expected magnitude
+    fixed: set[str] = field(default_factory=set)  # stored inputs for whose values alone the program holds
 
     @property
     def inputs(self) -> dict[str, np.ndarray]:

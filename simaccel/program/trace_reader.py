@@ -38,6 +38,7 @@ _BUFFER_KEYS = (
     "input",
     "output",
     "values",
+    "fixed",
     "expect",
 )
 _COMMON_KEYS = ("id", "wait", "cores", "shape")
@@ -61,6 +62,7 @@ class TraceReader:
     def __init__(self, path: Path) -> None:
         self._path, self._line = path, 1
         self._data: Path | None = None
+        self._fixed: list[Buffer] = []
         self._builder = Builder(path.stem, derive_waits=False)
         self._parser = Parser(self._find, self._find_loop)
         self._buffers: dict[str, tuple[View, str | None]] = {}
@@ -103,6 +105,7 @@ class TraceReader:
         self._line = document.lines["buffers"]
         trace = self._builder.trace()
         trace.tolerance = self._get(document, "tolerance", int | float)
+        trace.fixed = {name for name, buffer in program.inputs.items() if buffer in self._fixed}
         trace.config = self._get(document, "config", str | LinedDict)
         if isinstance(trace.config, str) and Path(trace.config).suffix:
             trace.config = self._path.parent / trace.config
@@ -163,6 +166,10 @@ class TraceReader:
             view.buffer.data = values
         if expected and not entry.get("output"):
             raise WorkloadError(f"{name!r} has `expect`, so it needs `output: true`")
+        if self._get(entry, "fixed", bool, False):
+            if not values or not entry.get("input"):
+                raise WorkloadError(f"{name!r} is `fixed`, so it needs `input: true` and `values`")
+            self._fixed.append(view.buffer)
         for key, mark, array in (
             ("input", self._builder.mark_input, values),
             ("output", self._builder.mark_output, expected),

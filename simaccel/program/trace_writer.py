@@ -144,6 +144,8 @@ class TraceWriter:
                 entry[key] = True if names == [name] else names[0] if len(names) == 1 else names
                 if names[0] in stored:
                     entry[values_key] = self._values(buffer, name + suffix, stored[names[0]])
+                if key == "input" and names[0] in trace.fixed:
+                    entry["fixed"] = True
         return {key: value for key, value in entry.items() if value is not None}
 
     def _values(self, buffer: Buffer, key: str, load: Values) -> Any:

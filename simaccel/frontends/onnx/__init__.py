@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from simaccel.frontends.onnx.registry import OnnxNode, Subgraph, bindings, integers, is_static, known, onnx_operator
-from simaccel.graph import Graph, Tensor
+from simaccel.graph import Tensor
+from simaccel.ops.pending import SpecialisedGraph
 
 __all__ = [
     "OnnxGraph",
@@ -22,7 +23,7 @@ __all__ = [
 ]
 
 
-class OnnxGraph(Graph):
+class OnnxGraph(SpecialisedGraph):
     """A graph that knows the model it came from, so that onnxruntime can check it."""
 
     def __init__(self, name: str, model: Any, folder: Path | None) -> None:

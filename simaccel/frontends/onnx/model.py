@@ -77,8 +77,9 @@ def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], input
         if tensor is not None:
             graph.values[name], tensor.name = tensor, tensor.name or name
     graph.data_files = [path.parent / location for location in importer.storage.files] if path else []
-    decisive = [name for name, tensor in graph.inputs.items() if tensor in specialised]
-    graph.notes += [f"The program is specialised to the given value of input {name!r}." for name in decisive]
+    for name, tensor in graph.inputs.items():
+        if tensor in specialised:
+            graph.fix(name, arrays[name])
     return graph
 
 
