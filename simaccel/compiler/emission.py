@@ -166,7 +166,7 @@ class Emitter:
 
     def _nest(self, nest: Nest, layer: Layer) -> list[Item]:
         mapped = self.mapped[nest]
-        tiling, capacity = mapped.tiling, self.placer.capacity[nest]
+        tiling, capacity = mapped.tiling, self.placer.capacity(nest)
         # Layers take the two ends of the free space in turn, so that one can load while the one before still runs.
         self.nests += 1
         high = self.prefetch and self.nests % 2 == 0

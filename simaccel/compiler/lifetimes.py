@@ -16,10 +16,12 @@ class Lifetimes:
         self.touched = [list(dict.fromkeys(own_storages(task))) for task in self.tasks]
         self.first: dict[Storage, int] = {}
         self.last: dict[Storage, int] = {}
+        self.users: dict[Storage, list[int]] = {}
         for position, storages in enumerate(self.touched):
             for storage in storages:
                 self.first.setdefault(storage, position)
                 self.last[storage] = position
+                self.users.setdefault(storage, []).append(position)
         for start, task in enumerate(self.tasks):
             if isinstance(task, Rounds):
                 end = start + sum(1 for _ in every_task(inner_tasks(task)))
@@ -27,8 +29,8 @@ class Lifetimes:
                     if self.first[storage] <= start:
                         self.last[storage] = max(self.last[storage], end)
 
-    def span(self, storage: Storage) -> range:
-        return range(self.first[storage], self.last[storage] + 1)
+    def span(self, storage: Storage) -> slice:
+        return slice(self.first[storage], self.last[storage] + 1)
 
 
 class FirstFit:

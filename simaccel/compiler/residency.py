@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from simaccel.compiler.choices import NO_PINS, Choices, Pins
 from simaccel.compiler.lifetimes import FirstFit, Lifetimes
@@ -18,6 +19,7 @@ from simaccel.hardware import costs
 from simaccel.program.commands import DRAM, Layer
 
 _ALIGNMENT = 8  # of the widest element
+_MOST_SQUEEZED = 32  # layers that one tensor may take room from
 _TOLERANCE = 0.002  # a tensor stays on chip unless that slows the layers that it touches by more than this
 
 
@@ -35,12 +37,23 @@ class Placer:
         self.nests = {position: task for position, task in enumerate(lifetimes.tasks) if isinstance(task, Nest)}
         self.touched = {nest: lifetimes.touched[position] for position, nest in self.nests.items()}
         self.places: dict[Storage, Place] = {}
-        self.capacity: dict[Nest, Capacity] = defaultdict(lambda: mapper.capacity)
+        self._positions = {nest: position for position, nest in self.nests.items()}
+        # By task and scratchpad: the bytes under the lowest tensor, and those that the task's tiles take.
+        self._room = np.tile(np.array(mapper.capacity, np.int64), (len(lifetimes.tasks), 1))
+        self._used = np.zeros_like(self._room)
         self.chosen: dict[Nest, Mapped] = {}
         self._plans: dict[tuple[object, ...], list[Plan]] = {}
 
     def home(self, storage: Storage) -> str:
         return self.places[storage].memory if storage in self.places else DRAM
+
+    def capacity(self, nest: Nest) -> Capacity:
+        return tuple(self._room[self._positions[nest]].tolist())
+
+    def _choose(self, chosen: Mapping[Nest, Mapped]) -> None:
+        self.chosen.update(chosen)
+        for nest, mapped in chosen.items():
+            self._used[self._positions[nest]] = mapped.tiling.footprint
 
     def _pins(self, nest: Nest) -> Pins:
         return self.choices.layers.get(self.layers[nest].name, NO_PINS)
@@ -65,7 +78,7 @@ class Placer:
     def mapped(self, nest: Nest) -> Mapped | None:
         """A nest's best mapping with tensors where they now are, or None if none fits."""
         with self._naming(nest):
-            return self.mapper.best(nest, self._staged(nest), self.home, self._pins(nest), self.capacity[nest])
+            return self.mapper.best(nest, self._staged(nest), self.home, self._pins(nest), self.capacity(nest))
 
     def _map_all(self, nests: Iterable[Nest]) -> dict[Nest, Mapped] | None:
         chosen = {}
@@ -97,17 +110,13 @@ class Placer:
             hardware
         )
 
-    def _during(self, storage: Storage) -> list[Nest]:
-        return [self.nests[position] for position in self.lifetimes.span(storage) if position in self.nests]
-
     def _reserve(self, storage: Storage, pad: str, end: int) -> None:
         """`end` counts from the top."""
         number = self.pads.index(pad)
         address = self.mapper.capacity[number] // _ALIGNMENT * _ALIGNMENT - end
         self.places[storage] = Place(pad, address)
-        for nest in self._during(storage):
-            room = self.capacity[nest]
-            self.capacity[nest] = (*room[:number], min(room[number], address), *room[number + 1 :])
+        room = self._room[self.lifetimes.span(storage), number]
+        np.minimum(room, address, out=room)
 
     def _keep_all(self, storages: Sequence[Storage]) -> bool:
         """Everything on chip, if that leaves each layer at least half of the scratchpad."""
@@ -121,28 +130,30 @@ class Placer:
             self._reserve(storage, pad, end)
             fit.take(storage, start, end)
         else:
-            self.chosen = self._map_all(self.touched) or {}
+            self._choose(self._map_all(self.touched) or {})
         if not self.chosen:
             self.places.clear()
-            self.capacity.clear()
+            self._room[:] = self.mapper.capacity
         return bool(self.chosen)
 
     def _keep_if_it_pays(self, storage: Storage, pad: str, fit: FirstFit) -> bool:
         (start, end), number = fit.find(storage), self.pads.index(pad)
         if end > self.mapper.capacity[number] - _ALIGNMENT:
             return False
-        before = {nest: self.capacity[nest] for nest in self._during(storage)}
+        span = self.lifetimes.span(storage)
+        before = self._room[span, number].copy()
         self._reserve(storage, pad, end)
-        squeezed = {nest for nest in before if self.chosen[nest].tiling.footprint[number] > self.capacity[nest][number]}
-        changed = self._map_all(nest for nest in before if nest in squeezed or storage in self.touched[nest])
+        squeezed = np.flatnonzero(self._used[span, number] > self._room[span, number]) + span.start
+        affected = sorted({*self.lifetimes.users[storage], *squeezed.tolist()} & self.nests.keys())
+        changed = self._map_all(map(self.nests.__getitem__, affected)) if len(squeezed) <= _MOST_SQUEEZED else None
         if changed is not None:
             old, new = (sum(layers[nest].tiling.score for nest in changed) for layers in (self.chosen, changed))
             if new <= old * (1 + _TOLERANCE):
                 fit.take(storage, start, end)
-                self.chosen.update(changed)
+                self._choose(changed)
                 return True
         del self.places[storage]
-        self.capacity.update(before)
+        self._room[span, number] = before
         return False
 
     def place(self, keep: bool) -> None:
@@ -155,7 +166,7 @@ class Placer:
             if (found := self.mapped(nest)) is None:
                 with self._naming(nest):
                     raise self.mapper.refusal(self._staged(nest)[0], self._pins(nest))
-            self.chosen[nest] = found
+            self._choose({nest: found})
         levels = self._levels()
         for storage in storages:
             any(self._keep_if_it_pays(storage, pad, fit) for pad, fit in levels.items())
