@@ -6,8 +6,8 @@ description: Berkeley's Gemmini, 16 x 16 in int8; calibrated against its RTL
 clock: 1 GHz   # published: FireSim's default
 dram:   # stands for all that lies behind the L2: a 4 MB cache and DDR3
   kind: fixed
-  bandwidth: 8 B/cycle   # calibrated
-  latency: 80 cycles   # calibrated
+  bandwidth: 16 B/cycle   # assumed: the width of the system bus
+  latency: 150 cycles   # calibrated
 cache:
   size: 512 KiB   # published, as are the ways
   ways: 8

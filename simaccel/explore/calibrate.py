@@ -32,6 +32,7 @@ _LONGEST_STEP = 1.5
 _NOISE = 0.01  # errors below this count by their squares
 _PULL = 0.01  # moving a key by a factor of e must gain this part of the mean error
 _ENOUGH = 0.01  # a step that gains less of the error is the last
+_SLACK = 1.03  # a loss within this factor is no worse, but for noise
 
 
 class _Key(NamedTuple):
@@ -62,8 +63,10 @@ def _read_key(base: Hardware, name: str) -> _Key:
         raise ConfigError(f"cannot fit {name}: it is {written!r}, which is not a number")
     starts = [(float(match[1]), match[2])] if match and float(match[1]) else _STARTS
     for (number, unit), whole in itertools.product(starts, (False, True)):
+        key = _Key(name, number, unit, whole)
+        trial = key.settings(0) if whole or unit else dict.fromkeys(name.split("+"), number + 1e-6)
         try:
-            load_config(base, (key := _Key(name, number, unit, whole)).settings(0))
+            load_config(base, trial)
             return key
         except ConfigError as fault:
             refusal = fault
@@ -120,9 +123,9 @@ class _Problem:
             step = np.linalg.solve(normal, -weighted @ errors - pull * point)
         return point + step / max(1, np.abs(step).max() / _LONGEST_STEP)
 
-    def improve(self, point: np.ndarray, rows: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    def improve(self, point: np.ndarray, rows: np.ndarray, slopes: np.ndarray, slack: float = 1) -> np.ndarray:
         aims = (self.aim(point, rows, slopes, damping) for damping in (0, 0.1, 1, 10))
-        return next((aim for aim in aims if self.loss(aim, rows) < self.loss(point, rows)), point)
+        return next((aim for aim in aims if self.loss(aim, rows) < slack * self.loss(point, rows)), point)
 
     def gains(self, old: np.ndarray, new: np.ndarray, rows: np.ndarray) -> bool:
         return self.loss(new, rows) < (1 - _ENOUGH) * self.loss(old, rows)
@@ -132,7 +135,7 @@ class _Problem:
         seen = [self.improve(point, rows, self.slopes(point, rows, (_LONGEST_STEP, -_LONGEST_STEP)))]
         for step in _LONGEST_STEP * np.vstack([np.eye(len(point)), -np.eye(len(point))]):
             for far in (point + step, point + 2 * step, point + 3 * step, point + 4 * step):
-                if self.loss(far, rows) > (1 + 3 * _ENOUGH) * self.loss(point, rows):
+                if self.loss(far, rows) > _SLACK * self.loss(point, rows):
                     break
                 seen.append(far)
         best = min(seen, key=lambda far: self.loss(far, rows))
@@ -252,10 +255,9 @@ def calibrate(
 def _refit(problem: _Problem, point: np.ndarray, rows: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """To some of the rows, with the slopes of the whole fit.
 
-    The first step is taken even if it is no better, so that no refit rests where the held-out rows put it.
+    The first step may lose a little, so that noise does not hold a refit where the held-out rows put it.
     """
-    aims = (problem.aim(point, rows, slopes, damping) for damping in (0, 1))
-    return problem.improve(next((aim for aim in aims if problem.loss(aim, rows) < math.inf), point), rows, slopes)
+    return problem.improve(problem.improve(point, rows, slopes, _SLACK), rows, slopes)
 
 
 def _mean(errors: np.ndarray) -> float:

@@ -31,14 +31,16 @@ _LANE = record(
 )
 
 
-@intrinsic
-def _load(_: Any, address: Any) -> Any:
+def _typed_load(_: Any, address: Any) -> Any:
     """The int64 at an address of the host. A lane points at its list of offsets, which may be of any length."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(builder.inttoptr(arguments[0], arguments[0].type.as_pointer()))
 
     return address(address), generate
+
+
+_load: Any = intrinsic(_typed_load)
 
 
 @inlined
