@@ -22,7 +22,7 @@ from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk
 from simaccel.timing.cache import LastLevelCache
 from simaccel.timing.dram import AXES, CYCLES, RUN_BYTES
-from simaccel.timing.fabric import ASKS, COMPUTE, UNSTOPPABLE, USE
+from simaccel.timing.fabric import ASKS, COMPUTE, MATMUL, UNSTOPPABLE, USE
 from simaccel.timing.geometry import Geometry, measure
 from simaccel.timing.result import CAUSES
 
@@ -210,7 +210,15 @@ class Demands:
                 ports["cycles"][here] = cycles
                 np.maximum.at(demand.asks["alone"], here[0], cycles * pad.ports)
         together = (ports["resource"][:, :, None] == ports["resource"][:, None]) * ports["cycles"][:, None]
-        demand.asks["alone"] = np.maximum(demand.asks["alone"], together.sum(2).max(1))
+        asks, busiest = demand.asks, together.sum(2).max(1)
+        asks["alone"] = np.maximum(asks["alone"], busiest)
+        # A matmul that would starve transfers of its ports gives way to them, or the DRAM would stand idle meanwhile.
+        rate = min(costs.dram_bandwidth(hw), hw.dma.channels * hw.dma.bandwidth)
+        needed = max(
+            rate / (pad.bandwidth * pad.ports) if pad.bandwidth < math.inf else 0 for pad in hw.scratchpads.values()
+        )
+        starves = busiest > asks["alone"] * max(1 - needed, 0)
+        asks["priority"][starves & (asks["priority"] == UNSTOPPABLE)] = MATMUL
 
     def _transfer(
         self, demand: Demand, chunk: Chunk, rows: np.ndarray, command: np.ndarray, operand: np.ndarray, home: np.ndarray

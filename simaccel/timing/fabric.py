@@ -1,9 +1,9 @@
 """The resources that commands share: scratchpad ports, DMA channels, links, the host, the cache and a DRAM's pipe.
 
 A running command is a flow. At full speed it lasts `alone` cycles, and takes a steady part of each resource that it
-uses. The matrix unit is served first, so it is never slowed; then the other compute units; then transfers. Equals that
-ask a resource for more than it has slow down in proportion. Speeds change only when a flow starts or ends, so time
-jumps from one such event to the next.
+uses. Transfers are served first, then the matrix unit, then the other compute units; but a matmul that leaves its ports
+enough for the DRAM's full rate goes before all, and so is never slowed. Equals that ask a resource for more than it has
+slow down in proportion. Speeds change only when a flow starts or ends, so time jumps from one such event to the next.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ import numpy as np
 from simaccel.jit import kernel
 
 NEVER = 2**62
-TRANSFER, COMPUTE, UNSTOPPABLE = range(3)  # priorities
+COMPUTE, MATMUL, TRANSFER, UNSTOPPABLE = range(-2, 2)  # priorities
 
 # The rows of `Fabric.times`, which has a slot for each run. END, ISSUED and READY can be waited for, and are NEVER
 # until they are known. A cause is the slot of the run that was waited for last, or -1.
@@ -112,11 +112,11 @@ def _share(flows: np.ndarray, active: np.ndarray, shares: np.ndarray, times: np.
         for use in shares[engine, : flows[engine].uses]:
             resources[use.resource].spare, resources[use.resource].load = 1.0, 0.0
     while True:
-        priority, speed = -1, 1.0
+        priority, speed = COMPUTE - 1, 1.0
         for engine in active:
             if not flows[engine].settled:
                 priority = max(priority, flows[engine].priority)
-        if priority < 0:
+        if priority < COMPUTE:
             return
         for step in range(3):  # add up the loads; slow the users of the worst; give those their shares
             for engine in active:

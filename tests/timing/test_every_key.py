@@ -56,7 +56,7 @@ TIMED = {
     "matrix.kind": ({"kind": "dot", "rows": 4, "cols": 4}, {}),
     "matrix.rows": (2, {}),
     "matrix.cols": (2, {}),
-    "matrix.arrays": (2, {}),
+    "matrix.arrays": (2, {"scratchpads.spad.bandwidth": "256 B/cycle"}),
     "matrix.rates": ({"int8": 0.25}, {}),
     "matrix.dataflow": ("os", {}),
     "matrix.shift_rows": (0.25, {}),

@@ -171,10 +171,10 @@ def test_double_buffering_hides_all_loads_but_the_first():
     assert overlapped.engines["vector"] == (0, 0, 2250)
 
 
-def test_a_transfer_gets_what_compute_leaves_of_a_port():
-    """The vector command moves 3,200 bytes in 100 cycles, which is half of the port."""
+def test_compute_gets_what_a_transfer_leaves_of_a_port():
+    """The load fills the port for 100 cycles. The vector command then needs half of it for 100."""
     timing = run(machine(scratchpads=spad(bandwidth="64 B/cycle")), vector(400), load(6400), keep_runs=True)
-    assert (timing.runs.end.tolist(), causes(timing)) == ([100, 150], {"bank_conflicts": 150})
+    assert (timing.runs.end.tolist(), causes(timing)) == ([200, 100], {"bank_conflicts": 100, "vector": 100})
     assert run(machine(scratchpads=spad(bandwidth="64 B/cycle", ports=2)), vector(400), load(6400)).cycles == 100
 
 
