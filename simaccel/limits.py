@@ -1,5 +1,6 @@
 """Limits on what users give us, well above real use. Past one, input is refused at once."""
 
+MAX_RANK = 32  # of a tensor
 MAX_OPEN_ROUNDS = 100_000  # of a loop that only a stop flag ends
 MAX_MEMORY_BYTES = 2**50  # of a DRAM that states no capacity
 MAX_COMMAND_AXES = 32

@@ -62,7 +62,8 @@ class Compiler:
         self.names, self.mapper = Names(graph.nodes()), Mapper(hardware)
         self.unfused = {*hardware.software.unfused, *choices.unfused}
         units = {operator: name for name, unit in hardware.units.items() for operator in unit.operators}
-        self.policy = Policy(self._allows, units)
+        room = hardware.scratchpads[staging.scratchpad_for(hardware)["input"]].size // 4
+        self.policy = Policy(self._allows, units, room * ("residency" not in self.unfused))
 
     def _allows(self, fusion: str, node: Node) -> bool:
         pins = self.choices.layers.get(self.names.of_node.get(node, ""), NO_PINS)
@@ -121,7 +122,7 @@ class Compiler:
 
     def emit(self, fused: Fused) -> Program:
         placer = fused.placer
-        self.choices.require_known({*(layer.name for layer in placer.layers.values()), *self.names.of_node.values()})
+        self.choices.require_known({layer.name for layer in placer.layers.values()}, {*self.names.of_node.values()})
         placer.place(keep="residency" not in self.unfused)
         program = Emitter(placer, "prefetch" not in self.unfused).program(self.graph.name, fused.schedule)
         program.notes += dict.fromkeys([*self.graph.notes, *fused.notes])

@@ -49,6 +49,7 @@ class Policy:
 
     allows: Callable[[str, Node], bool]
     units: Mapping[str, str]  # by operator, the added unit that takes it over
+    room: int  # the bytes of a tensor that can surely stay on chip
     refused: set[tuple[str, Node]] = field(default_factory=set)
     chained: set[Node] = field(default_factory=set)  # contractions that compute their left operand as they go
     shared_sums: dict[Node, int] = field(default_factory=dict)  # contractions whose sum is split, and in how many

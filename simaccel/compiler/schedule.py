@@ -190,16 +190,26 @@ class _RegionBuilder:
         if isinstance(primitive, p.Scatter):
             return self._scatter(node, primitive, target)
         if isinstance(primitive, p.Repeat):
-            source = self._keep(node.inputs[0])
-            source.keep_row_major()
-            target.keep_row_major()
-            return [Tiled(node, source, target)]
+            return self._repeat(node, target)
         nest, use = open_nest(target, target.shape)
         if isinstance(primitive, p.View):
             self.fuser.pass_through(node, use)
         else:
             self.fuser.define(node, use)
         return [nest]
+
+    def _repeat(self, node: Node, target: Storage) -> list[Task]:
+        source, tasks = self._keep(node.inputs[0]), list[Task]()
+        in_dram = not node.inputs[0].node.inputs
+        if in_dram and source.nbytes <= min(self.scheduler.policy.room, target.nbytes / 4):
+            # By way of a tensor that can stay on chip, so that it is not read from DRAM for each repetition.
+            nest, use = open_nest(_new_storage(source.name, node.inputs[0]), source.shape)
+            load(use, source)
+            nest.nodes.append(node)
+            source, tasks = nest.target, [nest]
+        source.keep_row_major()
+        target.keep_row_major()
+        return [*tasks, Tiled(node, source, target)]
 
     def _concat(self, node: Node, axis: int, target: Storage) -> list[Task]:
         tasks: list[Task] = []

@@ -25,13 +25,14 @@ class Graph:
     def input(
         self,
         name: str,
-        shape: Sequence[int],
+        shape: Sequence[int] | int,
         dtype: Any = "float32",
         *,
         sample: Callable[[np.random.Generator], np.ndarray] | None = None,
     ) -> Tensor:
         """Declare an input. `sample` draws its value when none is given, where not any value will do."""
         expect(name not in self.inputs, f"input {name!r} is declared twice")
+        shape = (shape,) if isinstance(shape, int) else shape
         whole = all(isinstance(extent, int | np.integer) and extent >= 0 for extent in shape)
         expect(whole, f"input {name!r} has the impossible shape {tuple(shape)}")
         tensor = Node(Input(name, sample), (), [Spec(tuple(map(int, shape)), as_dtype(dtype))]).outputs[0]

@@ -10,9 +10,11 @@ import numpy as np
 
 from simaccel.dtypes import DType, as_dtype
 from simaccel.elementwise import OPERATIONS
+from simaccel.errors import WorkloadError
 from simaccel.graph import primitives as p
 from simaccel.graph.origin import Call, Origin, current_origin, operator, serials
 from simaccel.graph.primitives import Shape, Spec, expect
+from simaccel.limits import MAX_RANK
 
 
 class Node:
@@ -43,6 +45,8 @@ class Tensor:
     __hash__ = object.__hash__
 
     def __init__(self, node: Node, shape: Shape, dtype: DType) -> None:
+        if len(shape) > MAX_RANK:
+            raise WorkloadError(f"a tensor has {len(shape)} axes, and the limit is {MAX_RANK}")
         self.node, self.shape, self.dtype = node, shape, dtype
         self.name: str | None = None  # what the source model calls it
         self.role: str | None = None  # what its traffic counts as, where not plain weights or activations
@@ -139,6 +143,9 @@ class Tensor:
     def __neg__(self) -> Tensor:
         return elementwise("neg", self)
 
+    def __pos__(self) -> Tensor:
+        return self
+
     def __abs__(self) -> Tensor:
         return elementwise("abs", self)
 
@@ -176,17 +183,21 @@ def apply(primitive: p.Primitive, *inputs: Tensor) -> Tensor:
     return Node(primitive, inputs, [primitive.infer(*inputs)]).outputs[0]
 
 
-def constant(value: Any, dtype: Any = None) -> Tensor:
-    """A tensor with a known value. Plain Python floats are float32 and integers int32, unless they need more."""
+def type_of(value: Any) -> DType:
+    """Plain Python floats are float32, and integers int32 unless they need more."""
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        return as_dtype(value.dtype)
     array = np.asarray(value)
-    if dtype is None and not isinstance(value, np.ndarray | np.generic):
-        if array.dtype == np.float64:
-            dtype = DType.FLOAT32
-        elif array.dtype == np.int64 and np.array_equal(array, array.astype(np.int32)):
-            dtype = DType.INT32
-    dtype = as_dtype(array.dtype if dtype is None else dtype)
+    if array.dtype == np.int64 and np.array_equal(array, array.astype(np.int32)):
+        return DType.INT32
+    return DType.FLOAT32 if array.dtype == np.float64 else as_dtype(array.dtype)
+
+
+def constant(value: Any, dtype: Any = None) -> Tensor:
+    """A tensor with a known value."""
+    array, dtype = np.asarray(value), type_of(value) if dtype is None else as_dtype(dtype)
     with np.errstate(over="ignore"):
-        array = array.astype(dtype.numpy, copy=False)
+        array = array.astype(dtype.numpy)  # a copy, since the caller may go on to change theirs
     return Node(p.Constant(lambda: array, lazy=False), (), [Spec(array.shape, dtype)]).outputs[0]
 
 
@@ -212,14 +223,14 @@ def _common_type(a: DType, b: DType) -> DType:
 
 def promote(*values: Any) -> list[Tensor]:
     """Bring values to one type. Tensors decide it; arrays and scalars follow, unless they are of a higher kind."""
-    typed = [value.dtype for value in values if isinstance(value, Tensor)] or [as_tensor(values[0]).dtype]
+    typed = [value.dtype for value in values if isinstance(value, Tensor)] or [type_of(values[0])]
     dtype = typed[0]
     for other in typed[1:]:
         dtype = _common_type(dtype, other)
     for value in values:
         if isinstance(value, Tensor) or dtype.is_float:
             continue
-        own = constant(value).dtype
+        own = type_of(value)
         if own.is_float or dtype is DType.BOOL or not np.array_equal(value, np.asarray(value).astype(dtype.numpy)):
             dtype = _common_type(dtype, own)
     return [value.astype(dtype) if isinstance(value, Tensor) else constant(value, dtype) for value in values]
@@ -255,7 +266,7 @@ def _floor_divide(a: Any, b: Any) -> Tensor:
 
 def contract(equation: str, a: Any, b: Any, sparsity: tuple[int, int] | None = None) -> Tensor:
     """`Contract` by an einsum equation. Floats keep their type, and narrow integers give their int32 sums."""
-    if not (as_tensor(a).dtype.is_integer and as_tensor(a).dtype.accumulator is as_tensor(b).dtype.accumulator):
+    if not (type_of(a).is_integer and type_of(a).accumulator is type_of(b).accumulator):
         a, b = promote(a, b)
     a, b = as_tensor(a), as_tensor(b)
     operands, result = equation.split("->")

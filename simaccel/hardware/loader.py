@@ -17,7 +17,7 @@ from simaccel.hardware.dram import CONFIGS
 from simaccel.hardware.memory import Dram, Interconnect
 from simaccel.hardware.quantities import hertz
 from simaccel.hardware.schema import Hardware
-from simaccel.hardware.section import BadKey, suggest
+from simaccel.hardware.section import describe_fault, suggest
 from simaccel.hardware.units import Matrix, Vector
 from simaccel.limits import MAX_YAML_DEPTH
 from simaccel.yaml_files import parse_yaml, read_yaml
@@ -170,27 +170,9 @@ class _Draft:
         return hardware
 
     def _describe(self, fault: Any) -> str:
-        path = tuple(str(part) for part in fault["loc"] if part != "[key]" and not isinstance(part, int))
-        cause, value = fault.get("ctx", {}).get("error"), repr(fault["input"])[:80]
-        if isinstance(cause, BadKey):
-            path, problem = (*path, *cause.key.split(".")), str(cause)
-        elif fault["type"] == "missing":
-            problem = "is missing"
-        else:
-            wording = _WORDINGS.get(fault["type"]) or fault["msg"].replace("Input should", "must")
-            problem = f"is {value}, which {cause or wording}"
+        path, problem = describe_fault(fault)
         origin = next(self.origins[path[:end]] for end in range(len(path), -1, -1) if path[:end] in self.origins)
         return f"{origin}: {'.'.join(path)} {problem}"
-
-
-_WORDINGS = {
-    "model_type": "must be a section of keys",
-    "dict_type": "must be a section of keys",
-    "tuple_type": "must be a list in square brackets",
-    "int_from_float": "must be a whole number",
-    "int_parsing": "must be a whole number",
-    "string_pattern_mismatch": "must be a name of letters, digits and underscores",
-}
 
 
 def _read_file(path: Path) -> Mapping[str, Any]:

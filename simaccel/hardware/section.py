@@ -35,6 +35,28 @@ def suggest(word: object, choices: Collection[str]) -> str:
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
 
 
+_WORDINGS = {
+    "model_type": "must be a section of keys",
+    "dict_type": "must be a section of keys",
+    "tuple_type": "must be a list in square brackets",
+    "int_from_float": "must be a whole number",
+    "int_parsing": "must be a whole number",
+    "string_pattern_mismatch": "must be a name of letters, digits and underscores",
+}
+
+
+def describe_fault(fault: Any) -> tuple[tuple[str, ...], str]:
+    """One of pydantic's errors as the path of a key, and the rest of a sentence about it."""
+    path = tuple(str(part) for part in fault["loc"] if part != "[key]" and not isinstance(part, int))
+    cause = fault.get("ctx", {}).get("error")
+    if isinstance(cause, BadKey):
+        return (*path, *cause.key.split(".")), str(cause)
+    if fault["type"] == "missing":
+        return path, "is missing"
+    wording = _WORDINGS.get(fault["type"]) or fault["msg"].replace("Input should", "must")
+    return path, f"is {repr(fault['input'])[:80]}, which {cause or wording}"
+
+
 def one_of(*choices: str) -> BeforeValidator:
     """Annotates a field that holds one of some words, in any letter case."""
 

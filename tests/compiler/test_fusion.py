@@ -94,6 +94,21 @@ def test_a_value_with_a_later_reader_is_not_overwritten():
     assert_correct(graph_of(scaled, (2, 3, 4), (3,), (3,)), "tiny")
 
 
+def test_a_constant_keeps_the_value_that_it_was_given():
+    def twice(x):
+        w = np.ones((3, 3), np.float32)
+        y = x @ w
+        w *= 2
+        return y @ w
+
+    result = sa.simulate(graph_of(twice, (1, 3)), chip(), inputs={"x0": np.ones((1, 3), np.float32)})
+    assert result.outputs["y"].tolist() == [[18, 18, 18]]
+
+
+def test_a_repeated_source_is_read_once():
+    assert assert_correct(graph_of(lambda x: ops.repeat(x, [64, 1]), (1, 64)), chip()).dram_read_bytes == 64 * 4
+
+
 def test_a_cache_is_updated_in_place():
     graph = sa.Graph()
     cache, row = graph.input("cache", (100, 8)), graph.input("row", (1, 8))

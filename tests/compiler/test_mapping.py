@@ -20,6 +20,11 @@ def test_a_matrix_vector_product_runs_at_the_bandwidth():
     assert result.cycles < 1.05 * (1500 * 1300 + 1500 + 1300)
 
 
+def test_a_matmul_that_fills_its_port_does_not_idle_the_dram():
+    hardware = sa.load_config("edge", {"dram": {"kind": "fixed", "bandwidth": "24 B/cycle", "latency": "80 ns"}})
+    assert sa.simulate("gemm:m=1,n=2048,k=2048", hardware).cycles < 1.05 * 2048 * 2048 * 4 / 24
+
+
 def test_traffic_is_near_the_io_bound_when_bandwidth_is_starved():
     result = sa.simulate("gemm:m=900,n=800,k=700", chip("16 KiB", bandwidth="0.25 B/cycle"))
     assert result.dram_read_bytes / 4 < 1.5 * 2 * 900 * 800 * 700 / math.sqrt(4096)
@@ -90,7 +95,9 @@ def test_a_mapping_file_pins_a_tiling(tmp_path, stays, read):
         ({"layers": {"gem": {}}}, "did you mean 'gemm'"),
         ({"layers": {"gemm": {"tile": {"q": 4}}}}, "no axis 'q'; its axes are m, n, k"),
         ({"layers": {"gemm": {"tile": {"m": 0}}}}, "layers.gemm.tile.m"),
-        ({"layers": {"gemm": {"tiles": {}}}}, "tiles"),
+        ({"layers": {"gemm": {"tiles": {}}}}, "tiles is not a key here; did you mean 'tile'"),
+        ({"layers": {"gemm": {"tile": {"m": True}}}}, "tile.m is True"),
+        ({"layers": {"gemm": {"order": ["n", "n"]}}}, "names one twice"),
         ({"layers": {"gemm": {"order": ["k", "m"]}}}, "summed axes innermost"),
         ({"layers": {"gemm": {"cores": {"m": 2}}}}, "2 cores, and there are 1"),
         ({"layers": {"gemm": {"depth": {"a": 10**9}}}}, "depth.a"),
