@@ -45,9 +45,15 @@ def simulate(
     The run is timing only unless `inputs` (even none, as `{}`) or `check` asks for values. A check that fails is
     reported in `result.check`. `keep_runs` keeps when each command ran, for a timeline.
     """
+    if not isinstance(inputs, Mapping | None):
+        raise WorkloadError(f"inputs are a mapping of names to arrays, not a {type(inputs).__name__}")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise WorkloadError(f"a seed is a whole number, 0 or more, not {seed!r}")
     given_hardware = None if config is None else load_config(config)
     from simaccel import compiler, program, timing  # late, so that a bad config is refused without waiting for Numba
     from simaccel.analysis.assemble import assemble
+    from simaccel.program.legality import check_commands
+    from simaccel.program.tables import Tables
 
     host = dict.fromkeys(("load", "compile", "timing", "functional"), 0.0)
     with _stage("load", host, progress):
@@ -58,18 +64,23 @@ def simulate(
         raise WorkloadError(f"a trace is mapped already, so it cannot take the mapping {mapping}")
     with _stage("compile", host, progress):
         commands = source.program if isinstance(source, Trace) else compiler.compile_graph(source, hw, mapping)
+        if isinstance(source, Trace):
+            check_commands(commands, hw)
+        tables = Tables(commands)
     values = None
     if check or inputs is not None:
         from simaccel.values import compute_values
 
-        values = compute_values(source, commands, hw, given, check, seed, progress)
+        values = compute_values(source, tables, hw, given, check, seed, progress)
     record = values.execution.record if values else None
     if check or isinstance(source, Trace):
         progress("verify", None)
-        program.verify(commands, hw, record)
+        program.verify(commands, hw, record, tables=tables)
     with _stage("timing", host, progress):
         on_the_way = functools.partial(progress, "timing")
-        timed = timing.time_program(commands, hw, record, exact=exact, keep_runs=keep_runs, progress=on_the_way)
+        timed = timing.time_program(
+            commands, hw, record, tables=tables, exact=exact, keep_runs=keep_runs, progress=on_the_way
+        )
     result = assemble(commands, hw, timed)
     result.host_seconds = host
     if values:

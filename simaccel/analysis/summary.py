@@ -68,6 +68,8 @@ def verdict(result: Result) -> list[tuple[str, str]]:
     lines = []
     if check := result.check:
         passed = f"passed against {check.reference}, largest error {check.max_error:.2g}"
+        if check.reference == "verifier":
+            passed = "passed the verifier, but compared no values: give `expect`, as `lower --check` does"
         lines.append(("check", passed if check.passed else f"FAILED: {check.message}"))
     if result.precision_error is not None:
         lines.append(("precision", f"outputs differ from float32 by {result.precision_error:.2%}"))

@@ -12,6 +12,7 @@ import numpy as np
 
 from simaccel.errors import SimaccelError
 from simaccel.files import StrPath, atomic_write
+from simaccel.hardware import costs
 from simaccel.program.commands import DRAM, Buffer, Command, Program
 
 if TYPE_CHECKING:
@@ -167,14 +168,16 @@ class _Timeline:
                 yield json.dumps({"ph": "C", "name": name, "pid": 0, "ts": time, "args": {unit: level}})
 
     def _bandwidth(self, first: int, last: int) -> Sequence[tuple[int, float]]:
-        """Each transfer's bytes are spread evenly over the time that it holds its queue."""
+        """Each transfer's bytes are spread evenly over its slice. What exceeds the DRAM's peak then moves later."""
         runs = self._runs
         moves = np.flatnonzero(runs.dram_bytes)
         start, stop = runs.start[moves], np.maximum(runs.released[moves], runs.start[moves] + 1)
         rate = runs.dram_bytes[moves] * runs.weight[moves] / (stop - start)
-        cycles, place = np.unique(np.concatenate([start, stop, [first, last]]), return_inverse=True)
-        level = np.cumsum(np.bincount(place, np.concatenate([rate, -rate, [0, 0]])))
+        cycles, place = np.unique(np.concatenate([start, stop, runs.end[moves], [first, last]]), return_inverse=True)
+        level = np.cumsum(np.bincount(place[: 2 * len(moves)], np.concatenate([rate, -rate]), len(cycles)))
         moved = np.concatenate([[0], np.cumsum(level[:-1] * np.diff(cycles))])
+        if np.isfinite(peak := costs.dram_bandwidth(self._hw)):
+            moved = peak * cycles + np.minimum.accumulate(moved - peak * cycles)
         inside = np.flatnonzero((first <= cycles) & (cycles <= last))
         kept = np.unique(np.append(inside[:: 1 + len(inside) // _MOST_SAMPLES], inside[-1]))
         mean = np.diff(moved[kept]) / np.diff(cycles[kept]) * self._hw.clock / 1e9

@@ -28,6 +28,7 @@ def lower(
     seed: options.Seed = 0,
     mapping: options.Mapping = None,
     plugin: options.Plugin = None,
+    json: options.Json = False,
 ) -> None:
     """Write a workload's program as a trace, which `run` takes back."""
     if not is_trace_file(output):
@@ -39,6 +40,7 @@ def lower(
     source, hw = options.workload_and_hardware(workload, config, settings, plugin)
     with progress_bar() as progress:
         from simaccel import lowering
+        from simaccel.analysis.result import FORMAT_VERSION
         from simaccel.array_files import read_array
 
         inputs = {name: read_array(path) for name, path in files.items()}
@@ -55,4 +57,8 @@ def lower(
         )
         progress("writing", None)
         written = write_trace(trace, output)
-    terminal.show(f"Wrote {len(trace.program.commands()):,} lines of commands: {', '.join(map(str, written))}")
+    lines, names = len(trace.program.commands()), list(map(str, written))
+    if json:
+        terminal.show_json({"format_version": FORMAT_VERSION, "files": names, "command_lines": lines})
+    else:
+        terminal.show(f"Wrote {lines:,} lines of commands: {', '.join(names)}")

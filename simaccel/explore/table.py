@@ -132,7 +132,7 @@ class StudyResult(Tabular):
         rows = self.rows()
         more = f"\n... and {len(rows) - _SHOWN:,} more in results.csv" if len(rows) > _SHOWN else ""
         lines = list(self.headline().items())
-        lines += [("error", row["error"]) for row in self.points if row["error"]][:3]
+        lines += [("error", str(failure["reason"])) for failure in self.failures()[:3]]
         best = text.table(rows[:_SHOWN], width) + more
         return text.paragraphs(text.printable(self.title), best, text.facts(lines, width))
 

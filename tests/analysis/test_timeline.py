@@ -61,3 +61,12 @@ def test_it_can_be_kept_to_some_layers(timeline):
     assert len(names) == 3 and all(name.startswith("combine: ") for name in names)
     with pytest.raises(sa.SimaccelError, match="no layer is named 'conv'"):
         timeline("embedding_on_two_cores", ["conv"])
+
+
+@pytest.mark.parametrize("config", ["edge", "server"])
+def test_the_bandwidth_never_exceeds_the_drams_peak(config, tmp_path):
+    result = sa.simulate("conv:h=12,cin=16,cout=64,kernel=3", config, keep_runs=True)
+    write_timeline(tmp_path / "t.json", result.program, result.hardware, result.timing)
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    levels = [e["args"]["GB/s"] * 1e9 for e in events if e["name"] == "DRAM bandwidth"]
+    assert result.dram.achieved_bandwidth <= max(levels) <= result.dram.peak_bandwidth * (1 + 1e-6)

@@ -61,3 +61,9 @@ def test_a_narrow_precision_reports_its_error_against_float32():
     result = sa.testing.assert_correct(network(), "tiny", precision="bf16", inputs={"x": np.full((2, 4), -0.1)})
     assert 0 < result.precision_error < 2**-5
     assert result.layers[-1].precision_error is not None
+
+
+@pytest.mark.parametrize("options", [{"inputs": np.ones((2, 4))}, {"inputs": [1]}, {"seed": -1}, {"seed": 0.5}])
+def test_options_of_the_wrong_kind_are_refused(options):
+    with pytest.raises(sa.SimaccelError, match=next(iter(options))):
+        sa.simulate(network(), "tiny", check=True, **options)

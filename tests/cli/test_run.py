@@ -195,3 +195,10 @@ def test_sweep_takes_values_with_commas_and_moves_keys_together(simaccel):
     ).json["points"]
     assert [(point["matrix.rows"], point["matrix.cols"]) for point in points] == [("2", "2"), ("3", "3")]
     assert (points[0]["precision"], points[0]["software.unfused"]) == ("weights=int4,activations=bf16", "[rows,chain]")
+
+
+def test_a_trace_says_whether_its_check_compared_values(simaccel):
+    assert simaccel("lower gemm:m=8,n=8,k=8 -c tiny -o bare.yaml --json").json["files"][0] == "bare.yaml"
+    assert "compared no values" in simaccel("run bare.yaml --check").out
+    simaccel("lower gemm:m=8,n=8,k=8 -c tiny -o held.yaml --check")
+    assert "passed against trace" in simaccel("run held.yaml --check").out
