@@ -5,6 +5,7 @@ python -m benchmarks.llm [roof] [reuse] [speed]
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import os
@@ -25,7 +26,7 @@ CHIPS = {
     "server": ("server", {}),
 }
 WEIGHT_BYTES = {"bf16": 2, "int4": 0.5 + 2 / 128}  # with a scale for each group
-SMALL = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 8, "num_attention_heads": 4}
+SMALL = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 12, "num_attention_heads": 4}
 SMALL_MODELS = {
     "llama": {"num_key_value_heads": 2},
     "mistral": {"num_key_value_heads": 1, "sliding_window": 48},
@@ -59,20 +60,16 @@ def roof() -> None:
 
 
 def reuse() -> None:
-    print("Reuse against --exact: 8 blocks of 256, 24 + 48 tokens, bf16 (target 1%)")
-    for label in ("edge, fixed 8 GB/s", "edge", "server"):
-        hw = sa.load_config(CHIPS[label][0], overrides=CHIPS[label][1])
-        for family, keys in SMALL_MODELS.items():
-            with tempfile.TemporaryDirectory() as folder:
-                Path(folder, "config.json").write_text(
-                    json.dumps(SMALL | keys | {"model_type": family, "vocab_size": 512})
-                )
-                model = load_llm(folder)
-            quick, exact = (simulate_llm(model, hw, prompt=24, generate=48, precision="bf16", exact=e) for e in (0, 1))
-            errors = (
-                f"{key} {quick[key] / exact[key] - 1:+.2%}" for key in ("time_to_first_token", "tokens_per_second")
-            )
-            print(f"  {label:24}{family:10}{', '.join(errors)}", flush=True)
+    print("Reuse against --exact: 12 blocks of 256, 24 + 40 tokens, bf16 (target 1%)")
+    for (label, (preset, overrides)), (family, keys) in zip(CHIPS.items(), SMALL_MODELS.items()):
+        hw = sa.load_config(preset, overrides=overrides)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "config.json").write_text(json.dumps(SMALL | keys | {"model_type": family, "vocab_size": 512}))
+            model = load_llm(folder)
+        run = functools.partial(simulate_llm, model, hw, prompt=24, generate=40, precision="bf16")
+        quick, exact = run(), run(exact=True)
+        errors = (f"{key} {quick[key] / exact[key] - 1:+.2%}" for key in ("time_to_first_token", "tokens_per_second"))
+        print(f"  {label:24}{family:10}{', '.join(errors)}", flush=True)
 
 
 def whole_process(*arguments: str) -> tuple[float, float]:
@@ -97,6 +94,6 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    for part in (roof, reuse, speed):
+    for part in (speed, roof, reuse):  # a child's peak memory is at least what this process has come to
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()
