@@ -1,6 +1,6 @@
 """Times each operator family on a large tensor beside onnxruntime: `python -m benchmarks.operators [NAME...]`.
 
-Host times are on one thread, the best of three runs. `Values` is the functional model, and `traffic` is
+Host times are CPU time on one thread, the best of three runs. `Values` is the functional model, and `traffic` is
 the simulated DRAM bytes over the size of the inputs and outputs.
 """
 
@@ -8,6 +8,7 @@ import os
 
 os.environ.update(NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
+import functools
 import sys
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ import simaccel as sa
 from simaccel.compiler import compile_graph
 from simaccel.frontends import load_workload
 from simaccel.functional import execute
+from simaccel.program.tables import Tables
 from simaccel.timing import time_program
 
 random = np.random.default_rng(0)
@@ -114,9 +116,9 @@ def cases() -> dict[str, tuple[ModelProto, dict]]:
 def timed(call: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     seconds = []
     for _ in range(3):
-        start = time.perf_counter()
+        start = time.process_time()
         result = call(*arguments)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     return result, min(seconds)
 
 
@@ -125,14 +127,15 @@ def measure(model: ModelProto, inputs: dict[str, np.ndarray], hw: Any) -> str:
     options.intra_op_num_threads = 1
     expected, peer = timed(onnxruntime.InferenceSession(model.SerializeToString(), options).run, None, inputs)
     program, compiling = timed(compile_graph, load_workload(model), hw)
-    execution, values = timed(execute, program, hw, inputs)
-    timing, timing_seconds = timed(time_program, program, hw, execution.record)
+    tables, tabling = timed(Tables, program)
+    execution, values = timed(functools.partial(execute, tables=tables), program, hw, inputs)
+    timing, timing_seconds = timed(functools.partial(time_program, tables=tables), program, hw, execution.record)
     for position, array in enumerate(expected):
         np.testing.assert_allclose(execution.outputs[f"y{position}"], array, atol=1e-3 * np.abs(array).max())
     stored = sum(tensor.ByteSize() for tensor in model.graph.initializer)
     least = stored + sum(array.nbytes for array in [*inputs.values(), *expected])
     traffic = (timing.dram_read_bytes + timing.dram_write_bytes) / least
-    times = " | ".join(f"{seconds * 1e3:.1f}" for seconds in (compiling, timing_seconds, values, peer))
+    times = " | ".join(f"{seconds * 1e3:.1f}" for seconds in (compiling + tabling, timing_seconds, values, peer))
     return f"{timing.cycles:,} | {traffic:.2f} | {times} | {values / peer:.1f}"
 
 

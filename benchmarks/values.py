@@ -29,6 +29,7 @@ from simaccel.compiler import compile_graph
 from simaccel.frontends import load_workload, sample_inputs
 from simaccel.functional import execute
 from simaccel.hardware import Hardware
+from simaccel.program.tables import Tables
 
 random = np.random.default_rng(0)
 IMAGE = (1, 3, 224, 224)
@@ -113,7 +114,7 @@ def measure(path: Path, hw: Hardware, rounds: int) -> tuple[float, float, float,
     inputs, program = sample_inputs(graph, {}, 0), compile_graph(graph, hw)
     for buffer in program.buffers():
         buffer.data = buffer.data and functools.cache(buffer.data)
-    session = one_thread_session(path)
+    session, tables = one_thread_session(path), Tables(program)
     seconds, results = np.zeros((rounds, 3)), set()
     for times in seconds:
         start = time.perf_counter()
@@ -121,7 +122,7 @@ def measure(path: Path, hw: Hardware, rounds: int) -> tuple[float, float, float,
         times[0] = time.perf_counter() - start
         for threads in (1, 2):
             numba.config.NUMBA_NUM_THREADS = threads
-            execution = execute(program, hw, inputs)
+            execution = execute(program, hw, inputs, tables=tables)
             times[threads] = execution.seconds
             results.add(b"".join(array.tobytes() for array in execution.outputs.values()))
     return *seconds.min(axis=0).tolist(), len(results) == 1

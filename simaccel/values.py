@@ -16,7 +16,7 @@ from simaccel.functional import Execution, check_fits, execute
 from simaccel.graph import Graph
 from simaccel.hardware import Hardware
 from simaccel.program.commands import Label, Program
-from simaccel.program.legality import check_commands
+from simaccel.program.tables import Tables
 from simaccel.program.trace import Trace
 from simaccel.progress import Progress
 
@@ -42,7 +42,7 @@ class Values:
 
 def compute_values(
     source: Graph | Trace,
-    program: Program,
+    tables: Tables,
     hw: Hardware,
     given: Mapping[str, Any],
     check: bool,
@@ -50,16 +50,17 @@ def compute_values(
     progress: Progress,
 ) -> Values:
     progress("values", None)
+    program = tables.program
     check_fits(program, hw)
     if isinstance(source, Trace):
-        check_commands(program, hw)
         graph, given = _inputs_of(program), {**source.inputs, **given}
     else:
         graph = source
     inputs = sample_inputs(graph, given, seed)
     labelled: dict[Label, np.ndarray] = {}
     on_label = labelled.__setitem__ if check else None
-    execution = execute(program, hw, inputs, on_label=on_label, progress=functools.partial(progress, "values"))
+    on_the_way = functools.partial(progress, "values")
+    execution = execute(program, hw, inputs, tables=tables, on_label=on_label, progress=on_the_way)
     drawn = ", ".join(name for name in inputs if name not in given)
     values = Values(
         execution, [f"These inputs were not given, and are random with seed {seed}: {drawn}."] * bool(drawn)

@@ -32,6 +32,7 @@ def execute(
     hw: Hardware,
     inputs: Mapping[str, np.ndarray],
     *,
+    tables: Tables | None = None,
     on_label: Callable[[Label, np.ndarray], None] | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Execution:
@@ -39,7 +40,7 @@ def execute(
     start = time.perf_counter()
     if missing := [name for name in program.inputs if name not in inputs]:
         raise WorkloadError(f"no value was given for input {missing[0]!r}")
-    tables = Tables(program)
+    tables = tables or Tables(program)
     memories = Memories(tables, hw)
     if tables.cores > hw.cores:
         raise ProgramError(f"the program uses {tables.cores} cores, but {hw.name} has {hw.cores}")
@@ -54,7 +55,7 @@ def execute(
     walker = Walker(tables, live=True, labels=on_label is not None)
     scalars, indices = [], []
     runs = _most_runs(program.body) if progress else 0
-    with Dispatcher(tables, plans, memories.bases(tables.memories)) as dispatcher:
+    with Dispatcher(tables, plans, memories.bases(tables.buffers)) as dispatcher:
         stretches = map(dispatcher.cut, walker)
         tasks = next(stretches, None)
         while tasks is not None:
@@ -72,7 +73,7 @@ def execute(
             tasks = following()
             if progress:
                 progress(min((chunk.first + len(chunk.command)) / max(runs, 1), 1.0))
-    outputs = {name: memories.read(buffer).reshape(buffer.shape).copy() for name, buffer in program.outputs.items()}
+    outputs = {name: memories.read_output(buffer) for name, buffer in program.outputs.items()}
     record = Record(np.array(scalars, np.int64), np.concatenate(indices))
     return Execution(outputs, record, time.perf_counter() - start - loading, loading)
 
@@ -103,8 +104,7 @@ def _read(tables: Tables, memories: Memories, chunk: Chunk) -> int:
     command = tables.commands[chunk.command[-1]]
     buffer = command.reads[0].buffer
     assert isinstance(command, Read) and buffer is not None
-    core = command.cores.start if buffer.core is None else buffer.core
-    value = memories.read_scalar(buffer.memory, core, int(chunk.address[-len(command.cores), 0]), buffer.dtype)
+    value = memories.read_scalar(buffer, command.cores.start, int(chunk.address[-len(command.cores), 0]))
     if command.require is not None and not value:
         raise WorkloadError(command.require)
     if not command.scalar.low <= value <= command.scalar.high:

@@ -1,7 +1,8 @@
-"""The simulated memories, as one array of bytes, and the way that tensors enter and leave them."""
+"""The simulated memories, and the way that tensors enter and leave them."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from simaccel.dtypes import DType
 from simaccel.errors import ProgramError, WorkloadError
 from simaccel.functional.native import LINE
 from simaccel.hardware import Hardware
+from simaccel.program import tables as t
 from simaccel.program.commands import DRAM, Buffer, Label, Program
 from simaccel.program.tables import Tables
 
@@ -65,60 +67,95 @@ def aligned(size: int) -> np.ndarray:
     return room[-room.ctypes.data % LINE :][:size]
 
 
+def _alone(buffers: Sequence[Buffer]) -> set[Buffer]:
+    """Of buffers in the order of their addresses, those of one slot that share no byte with another."""
+    reached = itertools.accumulate((buffer.end for buffer in buffers), max, initial=0)
+    following = (*(buffer.address for buffer in buffers[1:]), math.inf)
+    spans = zip(reached, buffers, following)
+    return {buffer for low, buffer, high in spans if buffer.depth == 1 and low <= buffer.address < buffer.end <= high}
+
+
+def _needs_own_bytes(tables: Tables) -> set[Buffer]:
+    """The buffers that are written, or that a matrix kernel may read past the end of."""
+    command, numbers = tables.columns.command, tables.columns.operand[..., t.BUFFER]
+    chosen = (np.arange(tables.width) >= command[:, [t.READS]]) | np.isin(command[:, [t.KIND]], (t.MATMUL, t.VECTOR))
+    return {tables.buffers[number] for number in numbers[chosen & (numbers >= 0)].tolist()}
+
+
 class Memories:
-    """All bytes start poisoned, except those of constants and inputs, which the caller must write."""
+    """All bytes start poisoned, except those of constants and inputs, which the caller must write.
+
+    They are one array, but for inputs and outputs that overlap nothing. Those lie `apart`, which saves copying them.
+    """
 
     def __init__(self, tables: Tables, hw: Hardware) -> None:
         program, labelled = tables.program, (label.access.buffer for label in tables.labels)
         buffers = list(dict.fromkeys([*tables.buffers, *filter(None, labelled)]))
         sizes = _sizes(buffers, hw)
         _require_room(program, sizes)
-        self.starts: dict[str, list[int]] = {}  # by core
+        self.starts: dict[str, np.ndarray] = {}  # by core
         total = 0
         for name, (copies, size) in sizes.items():
-            self.starts[name] = [total + core % copies * size for core in range(hw.cores)]
+            self.starts[name] = total + np.arange(hw.cores) % copies * size
             total += copies * size
+        in_dram = sorted((buffer for buffer in buffers if buffer.memory == DRAM), key=lambda buffer: buffer.address)
+        alone, outputs = _alone(in_dram), program.outputs.values()
+        self.borrowable = alone.intersection(program.inputs.values()).difference(outputs, _needs_own_bytes(tables))
         try:
             self.bytes = aligned(total)
+            self.apart = {buffer: aligned(buffer.slot_bytes + LINE) for buffer in alone.intersection(outputs)}
         except MemoryError:
             raise _too_large(program, total) from None
         self.constants = [buffer for buffer in buffers if buffer.data is not None]
         self.bytes[sizes[DRAM][1] :] = POISON
         given, done = {b for b in (*self.constants, *program.inputs.values()) if b.depth == 1}, 0
-        for start, end in sorted((b.address, b.end) for b in buffers if b.memory == DRAM and b not in given):
-            self.bytes[max(start, done) : end] = POISON
-            done = max(done, end)
+        for buffer in in_dram:
+            if buffer not in given:
+                self._bytes_of(buffer)[max(done - buffer.address, 0) :] = POISON
+                done = max(done, buffer.end)
 
-    def bases(self, names: Sequence[str]) -> np.ndarray:
-        """The host's address, in bits, of each memory as each core sees it."""
-        return 8 * (self.bytes.ctypes.data + np.array([self.starts[name] for name in names], np.int64))
+    def bases(self, buffers: Sequence[Buffer]) -> np.ndarray:
+        """The host's address, in bits, of each buffer's memory as each core sees it."""
+        start = self.bytes.ctypes.data
+        bases = start + np.array([self.starts[buffer.memory] for buffer in buffers], np.int64, ndmin=2)
+        for number, buffer in enumerate(buffers):
+            if buffer in self.apart:
+                bases[number] = self.apart[buffer].ctypes.data - buffer.address
+        return 8 * bases
 
     def load_constants(self) -> None:
         for buffer in self.constants:
             assert buffer.data is not None
             self.write(buffer, buffer.data())
 
-    def _slot(self, buffer: Buffer) -> np.ndarray:
-        start = self.starts[buffer.memory][buffer.core or 0] + buffer.address
-        return self.bytes[start : start + buffer.slot_bytes]
+    def _bytes_of(self, buffer: Buffer, core: int = 0) -> np.ndarray:
+        start = self.starts[buffer.memory][core if buffer.core is None else buffer.core] + buffer.address
+        return self.apart.get(buffer, self.bytes[start:])[: buffer.end - buffer.address]
 
     def write(self, buffer: Buffer, array: np.ndarray) -> None:
-        dtype, slot = buffer.dtype, self._slot(buffer)
+        dtype, slot = buffer.dtype, self._bytes_of(buffer)[: buffer.slot_bytes]
         if array.size != math.prod(buffer.shape) or array.dtype.name != dtype:
             raise WorkloadError(
                 f"{buffer.name!r} takes {dtype} of shape {buffer.shape}, not {array.dtype} of shape {array.shape}"
             )
-        if dtype.bits >= 8:
-            slot.view(dtype.numpy).reshape(array.shape)[...] = array
-        else:
+        if dtype.bits < 8:
             slot[:] = _regroup(array.reshape(-1).view(np.uint8), dtype.bits, 8)[: len(slot)]
+        elif buffer in self.borrowable:
+            self.apart[buffer] = np.require(array, dtype.numpy, "CA").reshape(-1).view(np.uint8)
+        else:
+            slot.view(dtype.numpy).reshape(array.shape)[...] = array
 
     def read(self, buffer: Buffer) -> np.ndarray:
         """The first slot, flat. It may be a view of the memory."""
-        dtype, slot = buffer.dtype, self._slot(buffer)
+        dtype, slot = buffer.dtype, self._bytes_of(buffer)[: buffer.slot_bytes]
         if dtype.bits < 8:
             slot = _regroup(slot, 8, dtype.bits)[: math.prod(buffer.shape)]
         return slot != 0 if dtype is DType.BOOL else slot.view(dtype.numpy)
+
+    def read_output(self, buffer: Buffer) -> np.ndarray:
+        """It does not keep the rest of the memory alive."""
+        tensor = self.read(buffer).reshape(buffer.shape)
+        return tensor if buffer in self.apart else tensor.copy()
 
     def read_label(self, label: Label) -> np.ndarray:
         buffer, offset, strides, _ = label.access
@@ -133,10 +170,10 @@ class Memories:
         view = np.lib.stride_tricks.as_strided(held, label.shape, [stride * flat.itemsize for stride in strides])
         return view.copy().view(flat.dtype)
 
-    def read_scalar(self, memory: str, core: int, address: int, dtype: DType) -> int:
+    def read_scalar(self, buffer: Buffer, core: int, address: int) -> int:
         """The integer or bool at an address in bits."""
-        start = self.starts[memory][core] + address // 8
-        value = int.from_bytes(self.bytes[start : start + dtype.bytes(1)].tobytes(), "little") >> address % 8
+        dtype, held = buffer.dtype, self._bytes_of(buffer, core)[address // 8 - buffer.address :]
+        value = int.from_bytes(held[: dtype.bytes(1)].tobytes(), "little") >> address % 8
         value %= 2**dtype.bits
         if dtype.kind == "i" and value >= 2 ** (dtype.bits - 1):
             value -= 2**dtype.bits

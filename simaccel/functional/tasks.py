@@ -90,10 +90,10 @@ def work(
         skipped = nest[cut, EXTENT] * piece // pieces
         nest[cut, EXTENT] = nest[cut, EXTENT] * (piece + 1) // pieces - skipped
         for operand in range(target):
-            memory, owner = operands[operand, t.MEMORY], operands[operand, t.OWNER]
-            base = bases[memory, owner if owner >= 0 else chunk.core[run]] if memory >= 0 else 0
+            buffer, owner = operands[operand, t.BUFFER], operands[operand, t.OWNER]
+            base = bases[buffer, owner if owner >= 0 else chunk.core[run]] if buffer >= 0 else 0
             low = high = addresses[1 + operand] = base + chunk.address[run, operand] + skipped * nest[cut, 1 + operand]
-            if team.threads > 1 and memory >= 0:
+            if team.threads > 1 and buffer >= 0:
                 for axis in range(rank + 1):
                     reach = (nest[axis, EXTENT] - 1) * nest[axis, 1 + operand]
                     if axis == rank:

@@ -15,7 +15,7 @@ from simaccel import limits
 from simaccel.errors import ProgramError, WorkloadError
 from simaccel.program import shadow as s
 from simaccel.program import tables as t
-from simaccel.program.commands import DRAM, Buffer, Gather, Program, Record, Scatter
+from simaccel.program.commands import DRAM, Buffer, Gather, Record, Scatter
 from simaccel.program.legality import given_buffers, is_placed_by_data
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Walker
@@ -29,9 +29,9 @@ _FIRST_ROOM = 256  # rows of each array that grows
 class Verifier:
     """Takes a program that `check_commands` has passed."""
 
-    def __init__(self, program: Program, hw: Hardware, record: Record | None) -> None:
-        self.program, self.hw, self.record = program, hw, record
-        self.tables = tables = Tables(program)
+    def __init__(self, tables: Tables, hw: Hardware, record: Record | None) -> None:
+        self.program = program = tables.program
+        self.tables, self.hw, self.record = tables, hw, record
         self.given = given_buffers(program)
         cores = max([tables.cores, *(buffer.core + 1 for buffer in tables.buffers if buffer.core is not None)])
         engines, waiters = tables.cores * len(tables.queues), self._survey()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from simaccel.program.tables import Tables
 from simaccel.timing.result import Timing
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ def time_program(
     hw: Hardware,
     record: Record | None = None,
     *,
+    tables: Tables | None = None,
     exact: bool = False,
     keep_runs: bool = False,
     progress: Callable[[float], None] | None = None,
@@ -28,7 +30,6 @@ def time_program(
 
     Long steady loops are extrapolated unless `exact`. With `keep_runs` the result has the times of every timed run.
     """
-    from simaccel.program.tables import Tables
     from simaccel.program.walker import Walker
     from simaccel.timing.accounts import Accounts
     from simaccel.timing.demands import Demands
@@ -36,7 +37,7 @@ def time_program(
     from simaccel.timing.notes import notes
     from simaccel.timing.shortcuts import Planner
 
-    tables = Tables(program)
+    tables = tables or Tables(program)
     demands = Demands(tables, hw, record.indices if record else None)
     plan = Planner(tables, hw, record, exact)
     scalars = record.scalars if record and tables.is_steered else None

@@ -8,6 +8,7 @@ from simaccel.compiler import compile_graph
 from simaccel.frontends.onnx import load_onnx
 from simaccel.program.commands import Command, Copy, flatten
 from simaccel.program.expr import bounds, maximum
+from simaccel.program.tables import Tables
 from simaccel.progress import silent
 from simaccel.values import compute_values
 from tests.onnx.models import parse
@@ -39,11 +40,11 @@ def failed_layers(graph, spoil):
     """For each command that `spoil` can put a fault in: its layer, and the layer that the check then names."""
     hw = sa.load_config("tiny")
     program = compile_graph(graph, hw)
-    assert compute_values(graph, program, hw, {}, True, 0, silent).check.passed
+    assert compute_values(graph, Tables(program), hw, {}, True, 0, silent).check.passed
     for command in flatten(program.body):
         intact = dict(vars(command))
         if isinstance(command, Command) and spoil(command):
-            yield command.layer.name, compute_values(graph, program, hw, {}, True, 0, silent).check.failed_layer
+            yield command.layer.name, compute_values(graph, Tables(program), hw, {}, True, 0, silent).check.failed_layer
             vars(command).update(intact)
 
 

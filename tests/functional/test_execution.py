@@ -42,6 +42,20 @@ def test_unwritten_memory_is_poisoned(bench, memory):
     assert np.isnan(bench.result(target)).all()
 
 
+@pytest.mark.parametrize("written", [None, "itself", "an alias"])
+@pytest.mark.parametrize(
+    "given", [np.float32([1, 2, 3, 4]), np.float32([4, 3, 2, 1])[::-1], np.arange(1, 5, dtype=">f4")]
+)
+def test_the_callers_arrays_are_never_written_or_returned(hw, given, written):
+    x, alias, y = (Buffer(name, DRAM, address, F32, (4,)) for name, address in (("x", 0), ("alias", 0), ("y", 16)))
+    fills = [Fill(shape=(1,), target=row(x if written == "itself" else alias), value=9)] * bool(written)
+    program = Program("test", [*fills, Copy(shape=(3,), source=row(x), target=row(y))], {"x": x}, {"y": y})
+    first, second = (execute(program, hw, {"x": given}).outputs["y"] for _ in range(2))
+    np.testing.assert_array_equal(first, [9 if written else 1, 2, 3, np.nan])
+    assert given.tolist() == [1, 2, 3, 4]
+    assert not np.shares_memory(first, second)
+
+
 def test_buffers_at_one_address_share_their_bytes(bench):
     words, nibbles = Buffer("words", "spad", 0, DType.UINT16, (1,)), Buffer("nibbles", "spad", 0, DType.UINT4, (4,))
     target = bench.whole(bench.values("uint4", 4))
