@@ -28,11 +28,12 @@ def attention(
     causal: bool = False,
     window: int | None = None,
     softcap: float | None = None,
+    score_dtype: Any = None,
 ) -> Tensor:
     """`softmax(query @ key.T * scale + mask) @ value`. Query heads may share fewer key and value heads.
 
     A bool mask is true where a key counts. With `causal`, the queries are the last positions of the keys, and see
-    those up to their own; `window` is how many of those they see.
+    those up to their own; `window` is how many of those they see. Scores are not rounded but to a `score_dtype`.
     """
     query, key, value = map(as_tensor, (query, key, value))
     expect(min(query.ndim, key.ndim, value.ndim) > 1, f"attention takes matrices, not {query}, {key} and {value}")
@@ -48,6 +49,8 @@ def attention(
         query, key, value, mask = split(query), split(key), split(value), None if mask is None else split(mask)
     scores = matmul_sums(query, key.transpose(*range(key.ndim - 2), -1, -2))
     scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if score_dtype:
+        scores = scores.astype(score_dtype)
     if softcap:
         scores = tanh(scores * (1 / softcap)) * softcap
     if mask is not None:

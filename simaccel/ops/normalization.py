@@ -56,13 +56,19 @@ def group_norm(x: Tensor, groups: int, scale: Any = None, bias: Any = None, epsi
     scale, bias = (
         None if v is None else per_channel(v, x).reshape(groups, -1, *[1] * (x.ndim - 2)) for v in (scale, bias)
     )
-    return layer_norm(grouped, scale, bias, range(2, grouped.ndim), epsilon).reshape(x.shape)
+    axes = range(2, grouped.ndim)
+    mean = reduce_mean(grouped, axes, keepdims=True)
+    centred = grouped - mean
+    factor = _affine(rsqrt(reduce_mean(centred * centred, axes, keepdims=True) + epsilon), scale, None)
+    # A group seldom fits on chip, and subtracting again costs less than storing `centred`.
+    return _affine(grouped - mean, factor, bias).reshape(x.shape)
 
 
 @float_operator
 def instance_norm(x: Tensor, scale: Any = None, bias: Any = None, epsilon: float = 1e-5) -> Tensor:
     """Normalises each channel of each sample; then a `scale` and `bias` for each channel."""
-    return layer_norm(x, per_channel(scale, x), per_channel(bias, x), range(2, x.ndim), epsilon)
+    expect(x.ndim > 1, f"{x} has no channels")
+    return group_norm(x, max(x.shape[1], 1), scale, bias, epsilon)
 
 
 @float_operator

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+import simaccel as sa
 from simaccel.frontends.onnx import load_onnx
 from simaccel.graph.primitives import Contract
-from tests.onnx.models import assert_agrees, one_node, parse
+from tests.onnx.models import assert_agrees, one_node, parse, theirs
 
 SEEDS = range(40)
 
@@ -169,3 +170,14 @@ def test_four_bit_weights_stay_four_bits_wide(has_zero_points):
     assert_agrees(model, feed)
     stored = [node.outputs[0] for node in load_onnx(model).nodes() if node.outputs[0].is_constant]
     assert max(tensor.nbytes for tensor in stored) == 5 * 48 // 2
+
+
+@pytest.mark.parametrize("form", ["plain", "causal", "masked", "grouped"])
+def test_attention_keeps_its_scores_on_chip(form):
+    random, length = np.random.default_rng(0), 512
+    query, key, value = (normal(random, 1, heads, length, 16) for heads in (4, *[2 if form == "grouped" else 4] * 2))
+    masks = [random.random((length, length)) < 0.8] * (form == "masked")
+    model, feed = one_node("Attention", [query, key, value, *masks], opset=23, is_causal=int(form == "causal"))
+    result = sa.simulate(model, "edge", inputs=feed)
+    np.testing.assert_allclose(result.outputs["y0"], theirs(model, feed)[0], atol=1e-5)
+    assert result.timing.dram_write_bytes < 4 * length**2

@@ -178,7 +178,9 @@ class Importer:
         attributes = dict(_attributes(node, scope))
         if binding := bindings().get((domain, node.op_type)):
             arguments = {key: self._value(attribute, scope) for key, attribute in attributes.items()}
-            return _call(binding, inputs, arguments, OnnxNode(name, node.op_type, opset, tuple(node.output)))
+            results = _call(binding, inputs, arguments, OnnxNode(name, node.op_type, opset, tuple(node.output)))
+            if not results or results[0] is not NotImplemented:
+                return results
         body = self._function(node)
         prefix = None if body is None or scope.prefix is None else f"{name}/"
         if body is None:

@@ -61,6 +61,7 @@ def onnx_operator(*op_types: str, domain: str = "") -> Callable[[_F], _F]:
 
     Inputs come by position, with None for one that is skipped. Attributes come by keyword: numbers, str, lists,
     constant tensors and `Subgraph`s. A node with an attribute that the function does not name is refused.
+    Returning `NotImplemented` leaves the node to the standard's function body.
     """
 
     def register(function: _F) -> _F:
