@@ -115,7 +115,7 @@ class _RegionBuilder:
         return self.home(tensor)
 
     def _load_all(self, tensor: Tensor, uses: list[Use]) -> None:
-        for use in uses:
+        for use in self.fuser.distinct(uses):
             load(use, self.home(tensor))
 
     def _outside(self, tensor: Tensor) -> list[Task]:
@@ -153,7 +153,7 @@ class _RegionBuilder:
             return []
         if isinstance(primitive, Loop | Branch):
             for tensor in node.outputs:
-                self._load_all(tensor, self.fuser.distinct(self.uses.pop(tensor, [])))
+                self._load_all(tensor, self.uses.pop(tensor, []))
             tasks = self._loop(node, primitive) if isinstance(primitive, Loop) else self._branch(node, primitive)
             return tasks + self._finish(node.outputs)
         tensor = node.outputs[0]

@@ -218,12 +218,13 @@ class BankedDram(Section):
         stripe = channels * burst * columns
         stripes = np.minimum(runs * blocks(stripe), np.ceil(((runs - 1.0) * stride + run) / stripe))
         rows = stripes * groups * np.where(stride < stripe, used_channels, np.minimum(blocks(piece), channels))
-        rows = np.minimum(rows, bursts)
+        rows = np.clip(rows, 0, bursts)
         banks = groups * reach(stripe, (1 << device.shift("row")) // columns, self.hashed)
         hits = (bursts / np.maximum(rows, 1) - 1) * max(timing.burst, timing.CCD_L)
         row_cycle = np.maximum(timing.RAS, timing.RCD + hits + timing.RTP) + timing.RP
         opening = rows * np.maximum(timing.activate_gap, row_cycle / banks * (stripes > banks / groups))
-        alone = busy = np.maximum(bursts * np.maximum(timing.burst, timing.CCD_L / groups), opening) / used_channels
+        # Opening rows hides behind the data only in part, and the less the closer the two times are.
+        alone = busy = np.hypot(bursts * np.maximum(timing.burst, timing.CCD_L / groups), opening) / used_channels
         if outstanding:
             delayed = np.minimum(bursts, rows * outstanding)  # by a row miss; about half of it shows
             waiting = bursts * (1 + timing.CL + timing.burst) + delayed * (timing.RP + timing.RCD) / 2
