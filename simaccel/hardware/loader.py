@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ def load_config(config: Config = "edge", overrides: Mapping[str, Any] | None = N
 
     `overrides` maps dotted keys to values, which may be text as typed after `--set KEY=`. None deletes a key.
     """
+    if not isinstance(config, str | os.PathLike | Mapping | Hardware):
+        raise ConfigError(f"a config is a preset's name, a path or a mapping of keys, not a {type(config).__name__}")
     if isinstance(config, Hardware) and not overrides:
         return config
     draft = _Draft()

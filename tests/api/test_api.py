@@ -63,7 +63,9 @@ def test_a_narrow_precision_reports_its_error_against_float32():
     assert result.layers[-1].precision_error is not None
 
 
-@pytest.mark.parametrize("options", [{"inputs": np.ones((2, 4))}, {"inputs": [1]}, {"seed": -1}, {"seed": 0.5}])
+@pytest.mark.parametrize(
+    "options", [{"inputs": np.ones((2, 4))}, {"inputs": [1]}, {"seed": -1}, {"seed": 0.5}, {"config": 5}]
+)
 def test_options_of_the_wrong_kind_are_refused(options):
     with pytest.raises(sa.SimaccelError, match=next(iter(options))):
-        sa.simulate(network(), "tiny", check=True, **options)
+        sa.simulate(network(), check=True, **options)

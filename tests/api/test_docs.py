@@ -38,3 +38,26 @@ def test_yaml_examples_load(tmp_path):
 def test_every_field_of_a_result_is_described():
     fields = {key.name for kind in (Result, LayerResult, DramResult, CheckResult) for key in dataclasses.fields(kind)}
     assert fields <= set(re.findall(r"`(\w+)`", (DOCS / "results.md").read_text()))
+
+
+def test_examples_of_operators_and_workloads_run():
+    names = {}
+    exec("\n".join(blocks("operators.md", "python") + blocks("workloads.md", "python")), names)
+    names["test_softsign"]()
+    assert sa.testing.assert_correct(names["build"](batch=2), "tiny").macs == 2 * 64 * 10
+
+
+def test_the_hardware_pages_files_load(tmp_path):
+    for number, text in enumerate(blocks("hardware.md", "yaml")):
+        (tmp_path / f"{number}.yaml").write_text(text)
+    assert [sa.load_config(path).matrix.rows for path in sorted(tmp_path.iterdir())] == [32, 64]
+
+
+@pytest.mark.parametrize("page", [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
