@@ -32,6 +32,7 @@ class Names:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.of_node: dict[Node, str] = {}
+        self._computing: set[Origin | Node] = set()
         sources: dict[Origin | Node, str] = {}
         counts = Counter[str]()
         for node in every_node(nodes):
@@ -40,6 +41,8 @@ class Names:
                 counts[_operator(node)] += 1
                 sources[source] = (node.origin and node.origin.name) or f"{_operator(node)}_{counts[_operator(node)]}"
             self.of_node[node] = sources[source]
+            if not isinstance(node.primitive, p.View | p.Constant | p.Iota):
+                self._computing.add(source)
 
     def layers(self, tasks: Sequence[Task]) -> dict[Task, Layer]:
         """The second layer that one node gives is `name#2`."""
@@ -52,7 +55,9 @@ class Names:
             main = (task.anchor if isinstance(task, Nest) else None) or (working or nodes)[0]
             name = self.of_node.get(main) or _operator(main)
             counts[name] += 1
-            listed = [node for node in nodes if node.origin or node in working] or nodes
+            # A view that only ends another node's work belongs with that work, and not with its reader.
+            own = [node for node in nodes if node in working or (node.origin and node.origin not in self._computing)]
+            listed = own or nodes
             sources = tuple(dict.fromkeys(self.of_node.get(node, name) for node in listed))
             layers[task] = Layer(name + f"#{counts[name]}" * (counts[name] > 1), _operator(main), sources)
         return layers
