@@ -56,7 +56,7 @@ def test_one_hot_and_reverse_sequence():
 
 @pytest.mark.parametrize(
     ("count", "k"),
-    [(5, 0), (700, 1), (40, 3), (40, 40), (1001, 5), pytest.param(8300, 257, marks=pytest.mark.slow), (260, 257)],
+    [(5, 0), (700, 1), (40, 3), (40, 40), (1001, 5), (1101, 33), (260, 257)],
 )
 @pytest.mark.parametrize("largest", [True, False])
 def test_top_k_is_a_stable_sort(count, k, largest):
@@ -65,6 +65,17 @@ def test_top_k_is_a_stable_sort(count, k, largest):
     values, indices = run(lambda x: ops.top_k(x, k, 0, largest), x)
     assert_same(indices, order)
     assert_same(values, np.take_along_axis(x, order, 0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64", "float16", "float64"])
+@pytest.mark.parametrize("k", [3, 33])
+@pytest.mark.parametrize("largest", [True, False])
+def test_top_k_of_extremes_never_picks_padding(dtype, k, largest):
+    ends = (-np.inf, np.inf) if "float" in dtype else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    x = np.full(1101, ends[not largest], dtype)
+    x[-1] = ends[largest]
+    assert run(lambda x: ops.top_k(x, k, 0, largest)[1], x).tolist() == [1100, *range(k - 1)]
 
 
 def test_top_k_orders_every_float():
