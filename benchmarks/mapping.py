@@ -10,15 +10,16 @@ import itertools
 import math
 import random
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import simaccel as sa
 from simaccel.compiler import compile_graph
-from simaccel.dtypes import as_dtype
+from simaccel.dtypes import DType, as_dtype
 from simaccel.errors import MappingError
 from simaccel.frontends import load_workload
-from simaccel.hardware import Hardware
+from simaccel.hardware import Hardware, costs
 from simaccel.timing import time_program
 
 DEPTHS = [(1, 1, 1), (2, 2, 1), (2, 1, 2), (1, 2, 2), (2, 2, 2), (3, 3, 3)]  # of a, b and the result
@@ -86,6 +87,17 @@ def small_case(rng: random.Random) -> tuple[str, Hardware]:
     return workload, chip(rng, rng.choice([4, 8, 16]), rng.choice([2048, 4096, 16384]), rng.choice([1, 4, 16]))
 
 
+def _array_cycles(hardware: Hardware, extents: dict[str, int], tile: dict[str, int]) -> float:
+    """Of all tiles, on an array that takes every type at one rate."""
+    cuts = [[(tile[name], extent // tile[name]), (extent % tile[name], 1)] for name, extent in extents.items()]
+    total = 0.0
+    for corner in itertools.product(*([cut for cut in own if cut[0]] for own in cuts)):
+        sizes = [math.prod(size for name, (size, _) in zip(extents, corner) if name[0] == c) for c in "bmnk"]
+        each = costs.matrix_cost(hardware, DType.INT8, DType.INT8, *sizes).occupancy
+        total += each * math.prod(count for _, count in corner)
+    return total
+
+
 def optimality(rng: random.Random, cases: int) -> str:
     gaps = []
     for _ in range(cases):
@@ -93,12 +105,20 @@ def optimality(rng: random.Random, cases: int) -> str:
         graph = load_workload(workload)
         chosen = sa.simulate(graph, hardware, exact=True)
         layer, best = chosen.layers[0], chosen.cycles
+        # A candidate is skipped only where its time on the array, or its traffic, proves that it cannot win.
+        least: dict[str, float] = defaultdict(float)
         for pins in candidates(layer.tiling, hardware.matrix.rows):
+            nest = repr([pins[key] for key in ("tile", "order", "stays")])
+            if least[nest] >= best or _array_cycles(hardware, layer.tiling["extent"], pins["tile"]) >= best:
+                continue
             try:
                 program = compile_graph(graph, hardware, {"layers": {layer.name: pins}})
             except MappingError:
+                least[nest] = math.inf if max(pins["depth"].values()) == 1 else least[nest]
                 continue
-            best = min(best, time_program(program, hardware, exact=True).cycles)
+            timing = time_program(program, hardware, exact=True)
+            least[nest] = (timing.dram_read_bytes + timing.dram_write_bytes) / costs.dram_bandwidth(hardware)
+            best = min(best, timing.cycles)
         gaps.append(chosen.cycles / best - 1)
         print(f"  {workload}: {gaps[-1]:.1%}", flush=True)
     return f"over the best simulated candidate: mean {statistics.mean(gaps):.1%}, worst {max(gaps):.1%}"
