@@ -65,7 +65,7 @@ def main() -> None:
     )
     with progress_bar() as progress:
         result = calibrate(
-            measurements, base, list(reference.START), folds=reference.FOLDS, rounds=3, progress=progress
+            measurements, base, list(reference.START), folds=reference.FOLDS, rounds=2, progress=progress
         )
     rewrite(ROOT / "configs" / f"{reference.PRESET}.yaml", result.fitted)
     parts = [case[reference.PART] for case in cases]

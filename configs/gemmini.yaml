@@ -6,8 +6,8 @@ description: Berkeley's Gemmini, 16 x 16 in int8; calibrated against its RTL
 clock: 1 GHz   # published: FireSim's default
 dram:   # stands for all that lies behind the L2: a 4 MB cache and DDR3
   kind: fixed
-  bandwidth: 16 B/cycle   # assumed: the width of the system bus
-  latency: 150 cycles   # calibrated
+  bandwidth: 7.5 B/cycle   # calibrated
+  latency: 60 cycles   # assumed
 cache:
   size: 512 KiB   # published, as are the ways
   ways: 8
@@ -17,10 +17,10 @@ scratchpads:   # published
   spad: {size: 256 KiB, holds: [input, weight]}
   acc: {size: 64 KiB, holds: [output]}
 dma:
-  width: 16 B   # published, as are the size and number of requests
-  request: 64 B
+  width: 8 B   # chosen to suit the measurements: the DMA is 16 B wide, but rows of up to 8 B take half as long
+  request: 64 B   # published, as is their number
   outstanding: 16
-  bandwidth: 9 B/cycle   # calibrated: a beat takes nearly two cycles
+  bandwidth: 9.5 B/cycle   # calibrated
   row_setup: 0.5 cycles   # calibrated
 matrix:
   rows: 16   # published, as is all here but min_pass

@@ -21,7 +21,7 @@ START = {  # what benchmarks.refit fits
     "software.startup": "500 cycles",
     "dma.bandwidth": "10 B/cycle",
     "dma.row_setup": "0.5 cycles",
-    "dram.latency": "150 cycles",
+    "dram.bandwidth": "8 B/cycle",
     "matrix.min_pass": "8 cycles",
 }
 # The tile loops: output column and row, kernel column and row, input and output channel.
