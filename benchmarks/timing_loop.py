@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import simpy
 
 from simaccel.compiler import compile_graph
 from simaccel.frontends import load_workload
-from simaccel.hardware import load_config
+from simaccel.hardware import Hardware, load_config
 from simaccel.timing import time_program
 
 TIMEOUTS = 200_000
@@ -48,17 +48,27 @@ def race(*jobs: Callable[[], Any]) -> list[tuple[float, Any]]:
     return best
 
 
+class Pace(NamedTuple):
+    commands: int
+    per_timeout: float
+    exact_seconds: float
+    default_seconds: float
+    error: float
+
+
+def measure(workload: str, hw: Hardware) -> Pace:
+    timed = partial(time_program, compile_graph(load_workload(workload), hw), hw)
+    (bare, _), (slow, exact), (quick, default) = race(bare_timeouts, partial(timed, exact=True), timed)
+    per_timeout = exact.commands / slow / (TIMEOUTS / bare)
+    return Pace(exact.commands, per_timeout, slow, quick, default.cycles / exact.cycles - 1)
+
+
 def main() -> None:
     print(f"{'workload':28}{'config':16}{'commands':>10}{'a time-out':>12}{'exact':>9}{'default':>9}{'error':>8}")
     for workload, config, overrides in CASES:
         hw = load_config(config, overrides)
-        timed = partial(time_program, compile_graph(load_workload(workload), hw), hw)
-        (bare, _), (slow, exact), (quick, default) = race(bare_timeouts, partial(timed, exact=True), timed)
-        print(
-            f"{workload:28}{f'{config}, {hw.dram.kind}':16}{exact.commands:10,}"
-            f"{exact.commands / slow / (TIMEOUTS / bare):12.2f}{slow:8.3f}s{quick:8.3f}s"
-            f"{default.cycles / exact.cycles - 1:8.2%}"
-        )
+        figures = "{:10,}{:12.2f}{:8.3f}s{:8.3f}s{:8.2%}".format(*measure(workload, hw))
+        print(f"{workload:28}{f'{config}, {hw.dram.kind}':16}{figures}")
 
 
 if __name__ == "__main__":
