@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,6 +13,7 @@ from simaccel.errors import MappingError
 from simaccel.hardware.schema import FUSIONS
 from simaccel.hardware.section import Section, describe_fault, one_of
 from simaccel.limits import MAX_WAIT_DISTANCE
+from simaccel.suggestions import did_you_mean
 from simaccel.yaml_files import read_yaml
 
 
@@ -60,8 +60,8 @@ class Choices(Section):
             if name not in layers and name in nodes and pins.model_fields_set - {"unfused"}:
                 raise MappingError(f"the mapping pins {name!r}, which is fused into another layer; pin that one")
             if name not in layers | nodes:
-                close = difflib.get_close_matches(name, sorted(layers), 1) or sorted(layers)[:1]
-                hint = f"; did you mean {close[0]!r}?" if close else ""
+                example = f"; one that it has is {min(layers)!r}" if layers else ""
+                hint = did_you_mean(name, sorted(layers), "; {}") or example
                 raise MappingError(f"the mapping names the layer {name!r}, which the workload does not have{hint}")
 
 

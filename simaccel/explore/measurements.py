@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import functools
 import math
 import os
@@ -14,8 +13,8 @@ from typing import Any, NamedTuple
 from simaccel import api
 from simaccel.errors import SimaccelError, WorkloadError
 from simaccel.hardware import Hardware, load_config
-from simaccel.hardware.scalesim import read_text
 from simaccel.limits import MAX_MEASUREMENTS
+from simaccel.text_files import SEPARATORS, csv_rows, read_text
 
 _COLUMNS = ("workload", "cycles", "precision", "dims", "overrides", "group")
 _SECTIONS = Hardware.model_fields.keys() - {"name", "description", "notes"}
@@ -35,35 +34,30 @@ def read_measurements(
     path: str | Path, *, dims: Mapping[str, int] | None = None, precision: str | None = None, exact: bool = False
 ) -> tuple[list[Measurement], list[str]]:
     """The rows of a CSV file, and notes on it. `dims` and `precision` hold for the rows that give none."""
-    lines = read_text(Path(path), WorkloadError).split("\n")
+    lines = read_text(path, WorkloadError).split("\n")
     start, separator, header = _find_header(path, lines)
     keys = [name for name in header if name.split(".")[0] in _SECTIONS]
-    reader = csv.reader((f"{line}\n" for line in lines[start + 1 :]), delimiter=separator, skipinitialspace=True)
     measurements: list[Measurement] = []
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if not any(cells) or cells[0].startswith("#") or [cell.lower() for cell in cells] == header:
-                continue
-            place = f"{path}, line {start + 1 + reader.line_num}"
-            if any(cells[len(header) :]):
-                raise WorkloadError(f"{place} has more cells than the header; put quotes round a cell that has commas")
-            if len(measurements) == MAX_MEASUREMENTS:
-                raise WorkloadError(f"{path} has over {MAX_MEASUREMENTS:,} rows")
-            row = dict.fromkeys([*_COLUMNS, *keys], "") | dict(zip(header, cells))
-            overrides = {key: row[key] for key in keys if row[key]} | _pairs(place, row["overrides"])
-            options: dict[str, Any] = {
-                "dims": _pairs(place, row["dims"]) or dims,
-                "precision": row["precision"] or precision,
-                "exact": exact,
-            }
-            predict = _predictor(place, Path(path).parent, row["workload"], overrides, **options)
-            name = " ".join(
-                filter(None, [row["workload"], row["precision"], row["dims"], *map("=".join, overrides.items())])
-            )
-            measurements.append(Measurement(name, _cycles(place, row["cycles"]), predict, row["group"] or name))
-    except csv.Error as error:
-        raise WorkloadError(f"{path}, line {start + 1 + reader.line_num}: {error}") from None
+    for number, cells in csv_rows(path, (f"{line}\n" for line in lines[start + 1 :]), separator, start + 1):
+        if not any(cells) or cells[0].startswith("#") or [cell.lower() for cell in cells] == header:
+            continue
+        place = f"{path}, line {number}"
+        if any(cells[len(header) :]):
+            raise WorkloadError(f"{place} has more cells than the header; put quotes round a cell that has commas")
+        if len(measurements) == MAX_MEASUREMENTS:
+            raise WorkloadError(f"{path} has over {MAX_MEASUREMENTS:,} rows")
+        row = dict.fromkeys([*_COLUMNS, *keys], "") | dict(zip(header, cells))
+        overrides = {key: row[key] for key in keys if row[key]} | _pairs(place, row["overrides"])
+        options: dict[str, Any] = {
+            "dims": _pairs(place, row["dims"]) or dims,
+            "precision": row["precision"] or precision,
+            "exact": exact,
+        }
+        predict = _predictor(place, Path(path).parent, row["workload"], overrides, **options)
+        name = " ".join(
+            filter(None, [row["workload"], row["precision"], row["dims"], *map("=".join, overrides.items())])
+        )
+        measurements.append(Measurement(name, _cycles(place, row["cycles"]), predict, row["group"] or name))
     if not measurements:
         raise WorkloadError(f"{path} has a header but no measurements")
     unused = [repr(name) for name in header if name and name not in (*_COLUMNS, *keys)]
@@ -72,7 +66,7 @@ def read_measurements(
 
 def _find_header(path: str | Path, lines: list[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:100]):
-        for separator in ",;\t|":
+        for separator in SEPARATORS:
             header = [name.strip().strip('"').strip().lower() for name in line.split(separator)]
             if {"workload", "cycles"} <= set(header):
                 if repeated := [name for name in header if name and header.count(name) > 1]:

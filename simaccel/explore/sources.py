@@ -17,11 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from simaccel.errors import SimaccelError
-from simaccel.hardware.dram import CONFIGS
+from simaccel.paths import CONFIGS, PACKAGE
 from simaccel.plugins import ENTRY_POINTS
 from simaccel.version import __version__
 
-_PACKAGE = Path(__file__).parents[1]
 _recordings: list[set[str]] = []
 
 
@@ -40,7 +39,7 @@ def digest(files: Iterable[str | Path]) -> str:
 def code_version() -> str:
     """Changes with any edit to simaccel, or to an installed plugin's package, whether or not a release says so."""
     kinds = ("*.py", "*.json", "*.yaml")
-    files = [path for kind in kinds for path in sorted(_PACKAGE.rglob(kind)) if CONFIGS not in path.parents]
+    files = [path for kind in kinds for path in sorted(PACKAGE.rglob(kind)) if CONFIGS not in path.parents]
     files += sorted(CONFIGS.glob("*/*.*"))  # presets themselves count by what they resolve to
     for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.value):
         found = importlib.util.find_spec(entry.module.partition(".")[0])
@@ -94,7 +93,7 @@ def _neighbours(file: Path, folder: Path, found: set[Path]) -> set[Path]:
         for part in filter(None, name.split(".")):
             place /= part
             for module in {place.with_name(f"{part}.py"), place / "__init__.py"} - found:
-                if _PACKAGE not in module.parents and module.is_file():
+                if PACKAGE not in module.parents and module.is_file():
                     found.add(module)
                     _neighbours(module, folder, found)
     return found
@@ -108,7 +107,7 @@ def _source(path: str) -> str:
 
 def _is_users(path: str, folders: tuple[str, ...]) -> bool:
     """Libraries also read their own files, the system's, and settings and caches in hidden folders."""
-    libraries = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages(), _PACKAGE, CONFIGS]
+    libraries = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages(), PACKAGE, CONFIGS]
     if path.startswith(tuple(os.path.join(str(folder), "") for folder in libraries)) or not os.path.isfile(path):
         return False
     return path.startswith(folders) or not (f"{os.sep}." in path or path.startswith(("/proc/", "/sys/", "/etc/")))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import math
 import operator
@@ -15,6 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from simaccel.errors import SimaccelError
+from simaccel.suggestions import did_you_mean
 from simaccel.yaml_files import read_yaml
 
 METRICS = (
@@ -206,8 +206,7 @@ def _validate(data: Mapping[str, Any], origin: str) -> Study:
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(str(fault["loc"][-1]), [*Study.model_fields, *Entry.model_fields], 1)
-        problem = f"unknown key {key!r}" + "".join(f" (did you mean {name!r}?)" for name in close)
+        problem = f"unknown key {key!r}" + did_you_mean(fault["loc"][-1], [*Study.model_fields, *Entry.model_fields])
     elif fault["type"] == "missing":
         problem = f"no {key} given"
     elif fault["type"] == "value_error":
@@ -222,8 +221,9 @@ def _read(path: Path) -> dict[str, Any]:
     data = read_yaml(path, SimaccelError)
     if not isinstance(data, dict):
         raise SimaccelError(f"{path} must be a mapping with keys such as `workloads` and `vary`")
-    for key in (key for key, value in data.items() if value is None):
-        raise SimaccelError(f"{path}: {key} has no value")
+    for key, value in data.items():
+        if value is None:
+            raise SimaccelError(f"{path}: {key} has no value")
     study = _validate({"workloads": "unnamed", **data}, f"{path}: ")
 
     def located(name: str) -> str:

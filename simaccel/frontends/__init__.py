@@ -10,11 +10,11 @@ from typing import Any
 
 from simaccel.dtypes import DType
 from simaccel.errors import WorkloadError
-from simaccel.frontends.arguments import suggestion
 from simaccel.frontends.builders import BUILT_INS, build_built_in, build_from_file, expect_no_dims
 from simaccel.frontends.inputs import sample_inputs
 from simaccel.frontends.precision import Precision, apply_precision, parse_precision
 from simaccel.graph import Graph
+from simaccel.suggestions import did_you_mean
 
 __all__ = ["BUILT_INS", "load_workload", "sample_inputs"]
 
@@ -73,7 +73,7 @@ def _load(spec: Any, dims: Mapping[str, int], inputs: Mapping[str, Any], seed: i
     if (name := text.lower().replace("-", "_")) in BUILT_INS:
         return build_built_in(name, dims, seed)
     raise WorkloadError(
-        f"unknown workload {text!r}{suggestion(name, BUILT_INS)}. A workload is an .onnx file, a layer .csv, a trace "
+        f"unknown workload {text!r}{did_you_mean(name, BUILT_INS)}. A workload is an .onnx file, a layer .csv, a trace "
         f".yaml, net.py:build, gemm:m=8,n=8,k=8, conv:..., or one of {', '.join(BUILT_INS)}. "
         "Language models are for `simaccel llm`"
     )

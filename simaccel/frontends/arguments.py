@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 from simaccel.errors import WorkloadError
 from simaccel.limits import MAX_DIMENSION
-
-
-def suggestion(given: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(given, list(known), n=1)
-    return f" (did you mean {close[0]!r}?)" if close else ""
+from simaccel.suggestions import did_you_mean
 
 
 def read_pairs(what: str, text: str, keys: Sequence[str], aliases: Mapping[str, str]) -> dict[str, str]:
@@ -26,7 +21,7 @@ def read_pairs(what: str, text: str, keys: Sequence[str], aliases: Mapping[str, 
         if not value:
             raise WorkloadError(f"{what} takes key=value pairs between commas, not {item.strip()!r}")
         if key not in keys:
-            raise WorkloadError(f"{what} has no key {given!r}{suggestion(given, keys)}; it takes {', '.join(keys)}")
+            raise WorkloadError(f"{what} has no key {given!r}{did_you_mean(given, keys)}; it takes {', '.join(keys)}")
         if key in found:
             raise WorkloadError(f"{what} gives {key} twice: {found[key]!r} and {value!r}")
         found[key] = value

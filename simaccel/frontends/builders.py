@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from simaccel.errors import SimaccelError, WorkloadError
-from simaccel.frontends.arguments import suggestion, whole_number
+from simaccel.frontends.arguments import whole_number
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph
+from simaccel.suggestions import did_you_mean
 
 _MODELS = {  # name: (module, description)
     "resnet18": ("convolutional", "ResNet-18 on 224 x 224 images; --dim batch, size"),
@@ -41,7 +42,7 @@ def _check_dims(workload: str, function: Callable[..., Any], dims: Mapping[str, 
     for name in dims:
         if name not in names and all(p.kind is not p.VAR_KEYWORD for p in parameters):
             known = ", ".join(names) or "none"
-            raise WorkloadError(f"{workload} has no dimension {name!r}{suggestion(name, names)}; it has {known}")
+            raise WorkloadError(f"{workload} has no dimension {name!r}{did_you_mean(name, names)}; it has {known}")
     for parameter in named:
         if parameter.default is parameter.empty and parameter.name not in dims:
             raise WorkloadError(f"{workload} needs --dim {parameter.name}=N")

@@ -10,12 +10,12 @@ import numpy as np
 from simaccel.dtypes import DType
 from simaccel.elementwise import widen
 from simaccel.errors import WorkloadError
-from simaccel.frontends.arguments import suggestion
 from simaccel.frontends.precision import NarrowedGraph
 from simaccel.frontends.weights import any_integers, generator
 from simaccel.graph import Graph, Node, Tensor
 from simaccel.graph.primitives import Gather, Input, Map, Require, Scatter, View
 from simaccel.graph.regions import Region
+from simaccel.suggestions import did_you_mean
 
 
 def sample_inputs(graph: Graph, given: Mapping[str, Any] | None = None, seed: int = 0) -> dict[str, np.ndarray]:
@@ -26,7 +26,7 @@ def sample_inputs(graph: Graph, given: Mapping[str, Any] | None = None, seed: in
     for name in given:
         if name not in graph.inputs:
             known = ", ".join(graph.inputs) or "none"
-            raise WorkloadError(f"{graph.name} has no input {name!r}{suggestion(name, graph.inputs)}; it has {known}")
+            raise WorkloadError(f"{graph.name} has no input {name!r}{did_you_mean(name, graph.inputs)}; it has {known}")
     limits = _index_limits(graph.nodes())
     return {
         name: _convert(name, given[name], tensor)

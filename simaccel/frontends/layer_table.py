@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, origin
 from simaccel.graph.primitives import Contract, Window
 from simaccel.graph.tensor import apply
-from simaccel.hardware.scalesim import read_text
+from simaccel.text_files import SEPARATORS, csv_rows, read_text
 
 # The sizes in SCALE-Sim's order, each with how a header names it. Unless it names them all, position decides.
 _CONV = {
@@ -55,15 +54,10 @@ def load_layer_table(path: str | Path, dtype: Any = "int8", seed: int = 0) -> Gr
     return _Table(Path(path), dtype, Weights(seed)).graph
 
 
-def _rows(path: Path) -> Iterator[_Row]:
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     lines = read_text(path, WorkloadError).split("\n")
-    separator = max(",;\t|", key=lambda mark: sum(line.strip().count(mark) >= 3 for line in lines))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            yield _Row(reader.line_num, [cell.strip() for cell in cells])
-    except csv.Error as error:
-        raise WorkloadError(f"{path}, line {reader.line_num}: {error}") from None
+    separator = max(SEPARATORS, key=lambda mark: sum(line.strip().count(mark) >= 3 for line in lines))
+    return csv_rows(path, lines, separator)
 
 
 def _column(words: list[str], pattern: str) -> int | None:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import functools
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from simaccel.hardware.quantities import Size
-from simaccel.hardware.section import BadKey, Section, one_of, suggest
+from simaccel.hardware.section import BadKey, Section, one_of
 from simaccel.limits import MAX_MEMORY_BYTES
+from simaccel.paths import CONFIGS
+from simaccel.suggestions import suggest
 from simaccel.yaml_files import read_yaml
-
-_PACKAGE = Path(__file__).parents[1]
-CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel or checkout
 
 
 def _power_of_two(count: int) -> int:

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from simaccel.dtypes import DType
-from simaccel.hardware.dram import CONFIGS
 from simaccel.hardware.section import ElementType, Section
+from simaccel.paths import CONFIGS
 from simaccel.yaml_files import read_yaml
 
 Amount = Annotated[float, Field(strict=True, ge=0, le=1e9)]

@@ -14,13 +14,14 @@ from pydantic import ValidationError
 
 from simaccel.dtypes import as_dtype
 from simaccel.errors import ConfigError, UnsupportedError
-from simaccel.hardware.dram import CONFIGS
 from simaccel.hardware.memory import Dram, Interconnect
 from simaccel.hardware.quantities import hertz
 from simaccel.hardware.schema import Hardware
-from simaccel.hardware.section import describe_fault, suggest
+from simaccel.hardware.section import describe_fault
 from simaccel.hardware.units import Matrix, Vector
 from simaccel.limits import MAX_YAML_DEPTH
+from simaccel.paths import CONFIGS
+from simaccel.suggestions import suggest
 from simaccel.yaml_files import parse_yaml, read_yaml
 
 Config = str | Path | Mapping[str, Any] | Hardware

@@ -8,8 +8,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from simaccel.errors import ConfigError, SimaccelError
-from simaccel.limits import MAX_HARDWARE_COUNT, MAX_SCALESIM_BYTES
+from simaccel.errors import ConfigError
+from simaccel.limits import MAX_HARDWARE_COUNT
+from simaccel.text_files import read_text
 
 _BUFFERS = {"ifmap": "input", "filter": "weight", "ofmap": "output"}
 _LONGEST_BLOCK = 32  # of the N:M ratios that a sparse array is given
@@ -17,20 +18,6 @@ _WITHOUT_EFFECT = re.compile(  # on cycles, in SCALE-Sim too, unless a switch th
     r"run_name|topologycsvloc|\w+offset|(read|write)requestbuffer|(onchip)?memorybank(s|ports)|\w+srambank\w+"
     r"|sparserep|randomnumbergeneratorseed|bandwidth|blocksize|optimizedmapping"
 )
-
-
-def read_text(path: Path, error: type[SimaccelError]) -> str:
-    """The text of either of SCALE-Sim's files."""
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(MAX_SCALESIM_BYTES + 1)
-    except OSError as fault:
-        raise error(f"cannot read {path}: {fault.strerror}") from None
-    except ValueError:
-        raise error(f"{path} is not UTF-8 text: save it with that encoding") from None
-    if len(text) > MAX_SCALESIM_BYTES:
-        raise error(f"{path} is over the limit of {MAX_SCALESIM_BYTES:,} bytes")
-    return text
 
 
 class _Settings:

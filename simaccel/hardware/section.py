@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
 from simaccel.dtypes import DType, as_dtype
 from simaccel.errors import UnsupportedError
+from simaccel.suggestions import suggest
 
 Counts = Any  # a number, or a NumPy array of them
 
@@ -27,12 +27,6 @@ class BadKey(ValueError):
     def __init__(self, key: object, problem: str) -> None:
         super().__init__(problem)
         self.key = str(key)
-
-
-def suggest(word: object, choices: Collection[str]) -> str:
-    """The end of a message about a word that is not among the choices."""
-    close = difflib.get_close_matches(str(word).lower(), choices, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
 
 
 _WORDINGS = {

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from simaccel.dtypes import DType
 from simaccel.errors import UnsupportedError, WorkloadError
-from simaccel.frontends.arguments import suggestion, whole_number
+from simaccel.frontends.arguments import whole_number
 from simaccel.frontends.precision.spec import PLAIN
-from simaccel.hardware.dram import CONFIGS
 from simaccel.limits import MAX_DIMENSION, MAX_LLM_BLOCKS, MAX_LLM_CONFIG_BYTES
+from simaccel.paths import CONFIGS
+from simaccel.suggestions import did_you_mean
 
 FAMILIES = ("gpt2", "llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe")
 ACTIVATIONS = ("silu", "swish", "relu", "gelu", "gelu_new", "gelu_pytorch_tanh")
@@ -240,7 +241,7 @@ def load_llm(spec: str | os.PathLike[str] | LanguageModel) -> LanguageModel:
         path = _BUILT_INS / f"{built_in}.json"
     elif not os.path.isfile(path):
         raise WorkloadError(
-            f"there is no model {str(path)!r}{suggestion(str(spec), llm_names())}. A model is a config.json, "
+            f"there is no model {str(path)!r}{did_you_mean(str(spec), llm_names())}. A model is a config.json, "
             f"a folder that holds one, or one of {', '.join(llm_names())}"
         )
     try:

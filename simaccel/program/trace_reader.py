@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import json
 import keyword
@@ -21,6 +20,7 @@ from simaccel.program.notation import BUILT_IN, Parser
 from simaccel.program.trace import FORMAT_KEY, FORMAT_VERSION, Trace, Values
 from simaccel.program.trace_arrays import read_array
 from simaccel.program.views import Formula, View
+from simaccel.suggestions import did_you_mean
 from simaccel.yaml_files import LinedDict, read_yaml
 
 STORED = "stored"  # in place of numbers: they are in the data file
@@ -125,7 +125,7 @@ class TraceReader:
             if key not in allowed and key not in needed:
                 self._line = mapping.lines.get(key, mapping.line)
                 hint = "; put quotes around an expression that has a comma" if mapping[key] is None else ""
-                raise WorkloadError(f"unknown key {key!r}{_suggestion(key, [*needed, *allowed]) or hint}")
+                raise WorkloadError(f"unknown key {key!r}{did_you_mean(key, [*needed, *allowed], '; {}') or hint}")
         for key in needed:
             if mapping.get(key) is None:
                 self._line = mapping.line
@@ -200,7 +200,7 @@ class TraceReader:
             return view if loop is None else replace(view, rotate=self._find_loop(loop))
         if name in self._open or name in self._scalars:
             return (self._open[name].index if name in self._open else self._scalars[name]).value
-        hint = _suggestion(name, [*self._buffers, *self._open, *self._scalars])
+        hint = did_you_mean(name, [*self._buffers, *self._open, *self._scalars], "; {}")
         raise WorkloadError(f"{name!r} is no buffer, and no variable that has a value here{hint}")
 
     def _find_loop(self, name: str) -> Loop:
@@ -335,7 +335,7 @@ class TraceReader:
         for command, on, loop, distance, all_cores in self._waits:
             if on not in self._commands:
                 self._line = command.line or 1
-                hint = _suggestion(on, self._commands)
+                hint = did_you_mean(on, self._commands, "; {}")
                 raise ProgramError(f"deadlock: {command} waits for {on!r}, which is no command's id{hint}")
             command.waits.append(Wait(self._commands[on], loop, distance, all_cores))
 
@@ -379,8 +379,3 @@ def _pair(value: Any, separator: str, form: str) -> tuple[int, int]:
     if not (match := re.fullmatch(rf"\s*([0-9]{{1,9}})\s*{separator}\s*([0-9]{{1,9}})\s*", str(value))):
         raise WorkloadError(f"{form}, not {value!r}")
     return int(match[1]), int(match[2])
-
-
-def _suggestion(word: Any, words: Collection[str]) -> str:
-    close = difflib.get_close_matches(str(word).lower(), list(words), 1)
-    return f"; did you mean {close[0]!r}?" if close else ""
