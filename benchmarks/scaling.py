@@ -2,7 +2,7 @@
 
     python -m benchmarks.scaling [PATTERN...] [--shrink N]
 
-Each case runs as a whole process at size 1, which gives the cost of starting, and then at a tenth of its size and at its
+Each case runs as a whole process at size 1, which gives the cost of starting, then at a tenth of its size and at its
 size. Growth compares what the last two add to the first. The exit status is 1 if anything grows faster than the work.
 """
 

@@ -7,6 +7,7 @@ resources, even if it lies ahead. When all are asleep, those move on to the next
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable
@@ -69,10 +70,9 @@ class Machine(simpy.Environment):
         self._issuers = [_Bell(self) for _ in range(tables.cores * self._rules.binds)]
         self._feeder = _Bell(self)
         self._fed = self.process(self._feed(demands, chunks, retire, thinning))
-        for number, bell in enumerate(self._engines):
-            self.process(self._engine(number, bell))
-        for bell in self._issuers:
-            self.process(self._issuer(bell))
+        self._endless = [*itertools.starmap(self._engine, enumerate(self._engines)), *map(self._issuer, self._issuers)]
+        for endless in self._endless:
+            self.process(endless)
 
     def run_to_end(self) -> None:
         events, step, schedule, bells = self._queue, self.step, self.schedule, self._engines
@@ -89,6 +89,10 @@ class Machine(simpy.Environment):
             elif horizon >= NEVER:
                 break
         assert self._fed.triggered, "waits point backwards, so nothing can wait for ever"
+        # An environment refers to itself, so its large arrays would pile up until the next garbage collection.
+        for endless in self._endless:
+            endless.close()
+        del self._fabric, self._times
 
     def _feed(self, demands: Demands, chunks: Iterable[Chunk], retire: Retire, thinning: int) -> Process:
         window: deque[Block] = deque()
