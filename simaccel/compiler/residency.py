@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from simaccel.program.commands import DRAM, Layer
 _ALIGNMENT = 8  # of the widest element
 _MOST_SQUEEZED = 32  # layers that one tensor may take room from
 _TOLERANCE = 0.002  # a tensor stays on chip unless that slows the layers that it touches by more than this
+_TOLERANCE_FOR_ALL = 0.015  # likewise for all tensors at once, in a scratchpad that is slower than the DRAM
 
 
 class Place(NamedTuple):
@@ -88,27 +90,25 @@ class Placer:
             chosen[nest] = found
         return chosen
 
-    def _levels(self) -> dict[str, FirstFit]:
-        """Where a tensor may stay, best first."""
+    def _levels(self) -> list[str]:
+        """Where a tensor may stay, best first. With several cores, a core's own scratchpad is the first core's."""
         hardware = self.mapper.hardware
         pads = hardware.scratchpads.items()
         own = [name for name, pad in pads if not pad.shared and pad.holds != ("weight",)]
         shared = [name for name, pad in pads if pad.shared]
         own.sort(key=lambda name: name != scratchpad_for(hardware)["input"])
-        names = own + shared
-        if hardware.cores > 1:
-            # All cores would reach one core's scratchpad through its link, which must then keep up with the DRAM.
-            names = shared + [name for name in own if self._keeps_up(name)]
-        return {name: FirstFit(self.lifetimes, _ALIGNMENT) for name in names}
+        return own + shared if hardware.cores == 1 else shared + own
 
-    def _keeps_up(self, name: str) -> bool:
+    def _bandwidth(self, name: str) -> float:
+        """At which all cores together can reach a scratchpad, where that may be less than the DRAM's."""
         hardware = self.mapper.hardware
         pad = hardware.scratchpads[name]
         if pad.shared:
-            return pad.bandwidth * pad.ports >= costs.dram_bandwidth(hardware)
-        return hardware.cores == 1 or min(pad.bandwidth, hardware.interconnect.bandwidth) >= costs.dram_bandwidth(
-            hardware
-        )
+            return pad.bandwidth * pad.ports
+        return math.inf if hardware.cores == 1 else min(pad.bandwidth, hardware.interconnect.bandwidth)
+
+    def _keeps_up(self, name: str) -> bool:
+        return self._bandwidth(name) >= costs.dram_bandwidth(self.mapper.hardware)
 
     def _reserve(self, storage: Storage, pad: str, end: int) -> None:
         """`end` counts from the top."""
@@ -118,11 +118,9 @@ class Placer:
         room = self._room[self.lifetimes.span(storage), number]
         np.minimum(room, address, out=room)
 
-    def _keep_all(self, storages: Sequence[Storage]) -> bool:
-        """Everything on chip, if that leaves each layer at least half of the scratchpad."""
-        pad, fit = next(iter(self._levels().items()), ("", None))
-        if fit is None or not self._keeps_up(pad):
-            return False
+    def _keep_all(self, storages: Sequence[Storage], pad: str, most: float = math.inf) -> bool:
+        """Everything on chip, if that leaves each layer half of the scratchpad and the score is at most `most`."""
+        fit = FirstFit(self.lifetimes, _ALIGNMENT)
         for storage in storages:
             start, end = fit.find(storage)
             if end > self.mapper.hardware.scratchpads[pad].size / 2:
@@ -130,11 +128,24 @@ class Placer:
             self._reserve(storage, pad, end)
             fit.take(storage, start, end)
         else:
-            self._choose(self._map_all(self.touched) or {})
-        if not self.chosen:
-            self.places.clear()
-            self._room[:] = self.mapper.capacity
-        return bool(self.chosen)
+            chosen = self._map_all(self.touched)
+            if chosen is not None and _score(chosen.values()) <= most:
+                self._choose(chosen)
+                return True
+        self.places.clear()
+        self._room[:] = self.mapper.capacity
+        return False
+
+    def _could_hide(self, storages: Sequence[Storage], pad: str) -> bool:
+        """Whether each layer lasts long enough, on the whole, to move its tensors through a slow scratchpad."""
+        kept, cycles, least = set(storages), 0.0, 0.0
+        for nest, mapped in self.chosen.items():
+            moved = sum(storage.nbytes for storage in self.touched[nest] if storage in kept)
+            cycles, least = (
+                cycles + mapped.tiling.cycles,
+                least + max(mapped.tiling.cycles, moved / self._bandwidth(pad)),
+            )
+        return least <= cycles * (1 + _TOLERANCE_FOR_ALL)
 
     def _keep_if_it_pays(self, storage: Storage, pad: str, fit: FirstFit) -> bool:
         (start, end), number = fit.find(storage), self.pads.index(pad)
@@ -146,12 +157,12 @@ class Placer:
         squeezed = np.flatnonzero(self._used[span, number] > self._room[span, number]) + span.start
         affected = sorted({*self.lifetimes.users[storage], *squeezed.tolist()} & self.nests.keys())
         changed = self._map_all(map(self.nests.__getitem__, affected)) if len(squeezed) <= _MOST_SQUEEZED else None
-        if changed is not None:
-            old, new = (sum(layers[nest].tiling.score for nest in changed) for layers in (self.chosen, changed))
-            if new <= old * (1 + _TOLERANCE):
-                fit.take(storage, start, end)
-                self._choose(changed)
-                return True
+        if changed is not None and _score(changed.values()) <= _score(map(self.chosen.__getitem__, changed)) * (
+            1 + _TOLERANCE
+        ):
+            fit.take(storage, start, end)
+            self._choose(changed)
+            return True
         del self.places[storage]
         self._room[span, number] = before
         return False
@@ -160,13 +171,23 @@ class Placer:
         """Fill in `places` and `chosen`. Unless `keep`, every tensor is in DRAM."""
         evicted = {nest.target.home for nest in self.touched if "residency" in self._pins(nest).unfused}
         storages = [s for s in self.lifetimes.first if keep and s.nbytes and not s.external and s not in evicted]
-        if storages and self._keep_all(storages):
+        levels = self._levels()
+        if storages and self._keeps_up(levels[0]) and self._keep_all(storages, levels[0]):
             return
         for nest in self.touched:
             if (found := self.mapped(nest)) is None:
                 with self._naming(nest):
                     raise self.mapper.refusal(self._staged(nest)[0], self._pins(nest))
             self._choose({nest: found})
-        levels = self._levels()
+        in_dram = _score(self.chosen.values()) * (1 + _TOLERANCE_FOR_ALL)
+        slow = storages and not self._keeps_up(levels[0]) and self._could_hide(storages, levels[0])
+        if slow and self._keep_all(storages, levels[0], in_dram):
+            return
+        pads = self.mapper.hardware.scratchpads
+        fits = {pad: FirstFit(self.lifetimes, _ALIGNMENT) for pad in levels if pads[pad].shared or self._keeps_up(pad)}
         for storage in storages:
-            any(self._keep_if_it_pays(storage, pad, fit) for pad, fit in levels.items())
+            any(self._keep_if_it_pays(storage, pad, fit) for pad, fit in fits.items())
+
+
+def _score(layers: Iterable[Mapped]) -> float:
+    return sum(layer.tiling.score for layer in layers)

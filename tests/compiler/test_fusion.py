@@ -118,8 +118,8 @@ def test_a_cache_is_updated_in_place():
 
 def test_a_network_that_fits_writes_only_its_output():
     graph = graph_of(lambda x: residual_block(residual_block(residual_block(x))), (1, 8, 6, 6))
-    for cores in (1, 4):
-        assert assert_correct(graph, chip(cores=cores)).dram_write_bytes == 8 * 6 * 6 * 4
+    for hardware in (chip(), chip(cores=4), "server"):
+        assert assert_correct(graph, hardware).dram_write_bytes == 8 * 6 * 6 * 4
 
 
 def test_dram_is_reused_by_lifetime():
