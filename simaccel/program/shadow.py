@@ -46,7 +46,7 @@ class Shadow(NamedTuple):
     newest: np.ndarray  # scratch, by engine
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _splay(segment: np.ndarray, node: int, key: int) -> int:
     """The new root of a subtree: the segment that starts at `key`, or one next to it."""
     segment[0, LEFT] = segment[0, RIGHT] = lower = higher = 0
@@ -69,7 +69,7 @@ def _splay(segment: np.ndarray, node: int, key: int) -> int:
     return node
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _split(segment: np.ndarray, cursor: np.ndarray, node: int, at: int) -> int:
     """Cut a segment in two. The upper part becomes its right child."""
     new = cursor[FREE_SEGMENT]
@@ -81,7 +81,7 @@ def _split(segment: np.ndarray, cursor: np.ndarray, node: int, at: int) -> int:
     return new
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _add_reader(
     reader: np.ndarray, cursor: np.ndarray, newest: np.ndarray, clock: np.ndarray, old: int, stamp: int
 ) -> int:
@@ -168,7 +168,7 @@ def touch(shadow: Shadow, low: int, high: int, use: int, stamp: int) -> int:
     return CLEAN
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _merge_axes(axes: np.ndarray, count: int) -> tuple[int, bool]:
     """Sort axes by stride and join those that cover one even grid. Axis 0, of bits, stays first.
 
@@ -195,7 +195,7 @@ def _merge_axes(axes: np.ndarray, count: int) -> tuple[int, bool]:
     return top + 1, repeats
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _touch_operand(columns: Columns, chunk: Chunk, shadow: Shadow, run: int, operand: int, stamp: int) -> int:
     command, cursor, axes = chunk.command[run], shadow.cursor, shadow.axes
     row, place, stride = columns.command[command], columns.operand[command], columns.stride[command]
@@ -206,7 +206,7 @@ def _touch_operand(columns: Columns, chunk: Chunk, shadow: Shadow, run: int, ope
     core = place[operand, t.OWNER] if place[operand, t.OWNER] >= 0 else chunk.core[run]
     base = shadow.origin[place[operand, t.MEMORY], core] + chunk.address[run, operand]
     follows_record = operand == row[t.INDEXED] and not use & GUESSED
-    axes[0, 0], axes[0, 1], count = bits, 1, 1
+    axes[0, 0], axes[0, 1], count = bits, 1, np.int64(1)  # a literal would compile `_merge_axes` twice
     for axis in range(row[t.RANK] + (operand == row[t.INDEXED] and not follows_record)):
         extent, step = row[t.LIMIT], row[t.STEP] * bits
         if axis < row[t.RANK]:
