@@ -9,6 +9,7 @@ import os
 import pickle
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -51,6 +52,23 @@ def _source_digest(path: Path) -> str:
     return hashlib.sha256(b"".join(_read(known)[0] for known in paths)).hexdigest()
 
 
+@functools.cache
+def _folder() -> Path:
+    """Where kernels are kept. A user with no home to write in, as in many containers, gets a temporary folder."""
+    usual = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("simaccel"))
+    with contextlib.suppress(OSError):
+        usual.mkdir(parents=True, exist_ok=True)
+    if os.access(usual, os.W_OK) or os.name != "posix":
+        return usual
+    with contextlib.suppress(OSError):
+        spare = Path(tempfile.gettempdir(), f"simaccel-{os.getuid()}")
+        spare.mkdir(mode=0o700, exist_ok=True)
+        status = spare.lstat()
+        if status.st_uid == os.getuid() and not status.st_mode & 0o077:  # kernels are code: nobody else may plant one
+            return spare
+    return usual
+
+
 class _Cache(caching.NullCache):
     """One file for each compiled function, named after all that it depends on.
 
@@ -67,8 +85,7 @@ class _Cache(caching.NullCache):
         config: Any = numba.config
         host = sys.version, numba.__version__, context.codegen().magic_tuple(), config.BOUNDSCHECK
         key = hashlib.sha256(repr((self.digest, self.function.__qualname__, arguments, host)).encode())
-        root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("simaccel")
-        return Path(root, f"{self.function.__name__}-{key.hexdigest()[:24]}.nbc")
+        return _folder() / f"{self.function.__name__}-{key.hexdigest()[:24]}.nbc"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
