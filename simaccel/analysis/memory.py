@@ -26,10 +26,11 @@ def scratchpad_use(program: Program) -> dict[Layer | None, dict[str, int]]:
     for buffer, layers in users.items():
         for now in range(min(layers), max(layers) + 1):
             live[now][buffer.memory].append(buffer)
-    return {layer: {name: _covered(held) for name, held in live[now].items()} for layer, now in position.items()}
+    return {layer: {name: bytes_covered(held) for name, held in live[now].items()} for layer, now in position.items()}
 
 
-def _covered(buffers: Iterable[Buffer]) -> int:
+def bytes_covered(buffers: Iterable[Buffer]) -> int:
+    """Bytes that two buffers share count once."""
     total = reached = 0
     for start, end in sorted((buffer.address, buffer.end) for buffer in buffers):
         total += max(end - max(start, reached), 0)

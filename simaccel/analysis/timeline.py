@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simaccel.analysis.memory import bytes_covered
 from simaccel.errors import SimaccelError
 from simaccel.files import StrPath, atomic_write
 from simaccel.hardware import costs
@@ -69,17 +70,8 @@ def scratchpad_use(commands: Sequence[Command], runs: Runs) -> dict[str, list[tu
         live: set[Buffer] = set()
         for cycle in sorted(by_cycle):
             live ^= by_cycle[cycle]
-            use[memory].append((cycle, _covered(live)))
+            use[memory].append((cycle, bytes_covered(live)))
     return use
-
-
-def _covered(buffers: set[Buffer]) -> int:
-    """Bytes that two buffers share count once."""
-    total = reached = 0
-    for start, end in sorted((buffer.address, buffer.end) for buffer in buffers):
-        total += max(end - max(start, reached), 0)
-        reached = max(reached, end)
-    return total
 
 
 def _metadata(kind: str, process: int, thread: int, **arguments: Any) -> str:

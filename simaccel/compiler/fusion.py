@@ -13,12 +13,13 @@ import numpy as np
 
 from simaccel.compiler import indexing
 from simaccel.compiler.affinity import Affinity, is_short_sum
-from simaccel.compiler.indexing import Axis, Form, Index, along, combine, leaves, row_major, unflatten, volume
+from simaccel.compiler.indexing import Axis, Form, Index, along, combine, leaves, unflatten, volume
 from simaccel.compiler.nest import Kind, Nest, Storage, Value, converted, mapped
 from simaccel.dtypes import DType
 from simaccel.elementwise import identity
 from simaccel.graph import Node, Tensor
 from simaccel.graph import primitives as p
+from simaccel.integers import row_major
 
 MAX_FUSED = 48  # operations in one nest
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from simaccel.graph import primitives as p
 from simaccel.graph.primitives import Shape
+from simaccel.integers import row_major
 
 
 @dataclass(eq=False)
@@ -74,13 +75,6 @@ def combine(forms: Iterable[Form], weights: Iterable[int]) -> Form:
 def along(axis: Axis) -> Form:
     """An axis of one point is no axis."""
     return Form(((axis, 1),)) if axis.extent != 1 else Form()
-
-
-def row_major(shape: Sequence[int]) -> list[int]:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return strides
 
 
 class Span(NamedTuple):

@@ -9,10 +9,11 @@ from enum import Enum, auto
 
 import numpy as np
 
-from simaccel.compiler.indexing import Axis, Form, Index, row_major
+from simaccel.compiler.indexing import Axis, Form, Index
 from simaccel.dtypes import DType
 from simaccel.graph import Node, Tensor
 from simaccel.graph.primitives import Shape
+from simaccel.integers import row_major
 
 
 @dataclass(eq=False)

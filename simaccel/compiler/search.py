@@ -14,9 +14,10 @@ from simaccel.compiler import ranking
 from simaccel.compiler.choices import Pins
 from simaccel.compiler.plan import GROUPS, Plan, Sizes, Tiling
 from simaccel.compiler.pricing import Prices, describe, tile_bytes
-from simaccel.compiler.space import Numbers, Space, ceil_div
+from simaccel.compiler.space import Numbers, Space
 from simaccel.errors import MappingError
 from simaccel.hardware import Hardware
+from simaccel.integers import ceil_div
 
 _GRID = 30_000  # points, of which the largest that fit are priced:
 _PRICED = 700

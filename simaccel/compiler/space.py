@@ -10,6 +10,7 @@ from simaccel.compiler.plan import GROUPS, TRANSFERS, Plan
 from simaccel.compiler.pricing import tile_bytes
 from simaccel.errors import MappingError
 from simaccel.hardware import Hardware
+from simaccel.integers import ceil_div
 
 Numbers = tuple[int, ...]
 
@@ -22,10 +23,6 @@ _STAYS = [0b000, 0b001, 0b010, 0b011, 0b100, 0b110, 0b111]  # a bit for each of 
 _RUN = 32  # elements: rows in memory are best cut at multiples of about a burst
 _TAPS = 7  # a window this small is cut only evenly, and only if little else fits
 _MOST_SPLITS = 2000
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def _size(extent: int, pieces: int, granule: int) -> int:

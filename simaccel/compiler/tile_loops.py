@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from simaccel.compiler.indexing import Axis, row_major
+from simaccel.compiler.indexing import Axis
 from simaccel.compiler.mapper import Mapped
 from simaccel.compiler.nest import Storage
 from simaccel.compiler.plan import SINGLE, TRANSFERS, Dim, Stage, Tile
@@ -17,6 +17,7 @@ from simaccel.compiler.ranking import placement
 from simaccel.compiler.transfers import counted_loop, legalized
 from simaccel.compiler.weights import packed_tiles
 from simaccel.hardware import Hardware
+from simaccel.integers import ceil_div, row_major
 from simaccel.program import commands as c
 from simaccel.program.commands import Access, Buffer, Command, Item, Loop
 from simaccel.program.expr import CORE, Index, bounds, maximum, minimum
@@ -49,8 +50,8 @@ class TileLoops:
         self.plan, self.tiling = plan, tiling = mapped
         self.memories, self.name = memories, name
         self.cores = range(first_core, first_core + math.prod(tiling.splits))
-        self.counts = [-(-extent // size) for extent, size in zip(plan.extents, tiling.sizes)]
-        trips = [-(-count // split) for count, split in zip(self.counts, tiling.splits)]
+        self.counts = [ceil_div(extent, size) for extent, size in zip(plan.extents, tiling.sizes)]
+        trips = [ceil_div(count, split) for count, split in zip(self.counts, tiling.splits)]
         self.loops = {axis: counted_loop(plan.names[axis], trips[axis]) for axis in tiling.order if trips[axis] > 1}
         self.round: list[Index] = [self.loops[a].index.value if a in self.loops else 0 for a in range(len(trips))]
         self.core_steps = row_major(tiling.splits)

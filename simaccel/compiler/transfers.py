@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from simaccel.compiler.indexing import row_major
 from simaccel.hardware import Hardware, costs
+from simaccel.integers import row_major
 from simaccel.program.commands import Access, Buffer, Copy, Indexed, Item, Loop, Transfer
 from simaccel.program.expr import Index, Variable, bounds, maximum, minimum
 

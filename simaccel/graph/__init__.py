@@ -4,7 +4,16 @@ from simaccel.graph.evaluate import evaluate, fold
 from simaccel.graph.graph import Graph
 from simaccel.graph.origin import Call, Origin, operator, origin
 from simaccel.graph.regions import branch, loop
-from simaccel.graph.tensor import Node, Tensor, as_tensor, constant, elementwise, lazy_constant, topological
+from simaccel.graph.tensor import (
+    Node,
+    Tensor,
+    as_tensor,
+    constant,
+    elementwise,
+    inputs_behind,
+    lazy_constant,
+    topological,
+)
 
 __all__ = [
     "Call",
@@ -18,6 +27,7 @@ __all__ = [
     "elementwise",
     "evaluate",
     "fold",
+    "inputs_behind",
     "lazy_constant",
     "loop",
     "operator",

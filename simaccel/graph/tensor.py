@@ -303,3 +303,8 @@ def topological(results: Iterable[Tensor], known: Container[Tensor] = (), since:
             found.add(tensor.node)
             pending.extend(tensor.node.inputs)
     return sorted(found, key=lambda node: node.serial)
+
+
+def inputs_behind(tensor: Tensor) -> list[Tensor]:
+    """The inputs that a tensor is computed from."""
+    return [node.outputs[0] for node in topological([tensor]) if isinstance(node.primitive, p.Input)]

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from simaccel.hardware.schema import Links
+from simaccel.integers import ceil_div
 
 
 class Collective(NamedTuple):
@@ -22,5 +23,5 @@ def all_gather(links: Links, chips: int, share: int) -> Collective:
 
 def all_reduce(links: Links, chips: int, size: int) -> Collective:
     """A reduce-scatter, which moves what an all-gather does, and then an all-gather."""
-    half = all_gather(links, chips, -(-size // chips))
+    half = all_gather(links, chips, ceil_div(size, chips))
     return Collective(2 * half.cycles, 2 * half.bytes_sent)

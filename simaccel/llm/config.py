@@ -14,6 +14,7 @@ from simaccel.dtypes import DType
 from simaccel.errors import UnsupportedError, WorkloadError
 from simaccel.frontends.arguments import whole_number
 from simaccel.frontends.precision.spec import PLAIN
+from simaccel.integers import ceil_div
 from simaccel.limits import MAX_DIMENSION, MAX_LLM_BLOCKS, MAX_LLM_CONFIG_BYTES
 from simaccel.paths import CONFIGS
 from simaccel.suggestions import did_you_mean
@@ -75,7 +76,7 @@ class LanguageModel:
         """The share of the busiest chip. Where there are too few key and value heads, chips hold copies."""
 
         def share(count: int, parts: int = chips) -> int:
-            return -(-count // parts)
+            return ceil_div(count, parts)
 
         kv_heads = share(self.kv_heads)
         experts = self.experts

@@ -12,6 +12,7 @@ from simaccel.frontends.models.layers import add, join_heads, split_heads
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, origin
 from simaccel.graph.tensor import contract
+from simaccel.integers import ceil_div
 from simaccel.llm.config import Experts, LanguageModel
 from simaccel.llm.experts import mix_experts
 from simaccel.llm.positions import rotary_tables
@@ -134,7 +135,7 @@ class _Pass:
                 mixed = ops.attention(query, key, value)
             else:
                 window = window if window and window < count else None
-                size, chunks = max(_QUERY_CHUNK, -(-count // _MOST_CHUNKS)), []
+                size, chunks = max(_QUERY_CHUNK, ceil_div(count, _MOST_CHUNKS)), []
                 for first in range(0, count, size):
                     seen = slice(max(first + 1 - (window or count), 0), first + size)
                     operands = query[:, :, first : first + size], key[:, :, seen], value[:, :, seen]

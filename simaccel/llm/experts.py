@@ -9,6 +9,7 @@ import numpy as np
 from simaccel import ops
 from simaccel.dtypes import DType
 from simaccel.graph import Tensor, constant, origin
+from simaccel.integers import ceil_div
 from simaccel.llm.config import Experts
 
 # Runs rows of (groups, rows, hidden) through the experts with the given numbers, or through each in turn.
@@ -39,7 +40,7 @@ def mix_experts(name: str, x: Tensor, scores: Tensor, experts: Experts, run: Run
             sent = ops.gather(x, owners)[:, None]
         results = run(sent, chosen)
     else:
-        capacity = -(-choices // experts.total) if even else rows
+        capacity = ceil_div(choices, experts.total) if even else rows
         with origin("gather", f"{name}.dispatch"):
             slots = _slots(chosen, experts.total, capacity)
             senders = ops.scatter(constant(0).broadcast_to((experts.total * capacity,)), slots, owners)

@@ -8,11 +8,12 @@ import numpy as np
 
 from simaccel.dtypes import DType
 from simaccel.errors import WorkloadError
-from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
+from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, inputs_behind, operator
 from simaccel.graph.primitives import Pad, Repeat, expect
 from simaccel.graph.tensor import apply
+from simaccel.integers import ceil_div
 from simaccel.ops.indexing import as_type_of
-from simaccel.ops.pending import inputs_behind, with_value
+from simaccel.ops.pending import with_value
 from simaccel.ops.shapes import concat, flip, slice_axis
 
 __all__ = ["fill", "pad", "repeat"]
@@ -92,7 +93,7 @@ def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tenso
 
     def border(period: Tensor, width: int, leading: bool) -> Tensor:
         """`width` slices of `period` repeated, the repeats starting or ending at the tensor."""
-        times = [-(-max(width, 1) // period.shape[axis]) if other == axis else 1 for other in range(x.ndim)]
+        times = [ceil_div(max(width, 1), period.shape[axis]) if other == axis else 1 for other in range(x.ndim)]
         run = repeat(period, times)
         return slice_axis(run, axis, run.shape[axis] - width, None) if leading else slice_axis(run, axis, 0, width)
 

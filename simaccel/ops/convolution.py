@@ -11,6 +11,7 @@ from typing import Any
 from simaccel.graph import Tensor, as_tensor, operator
 from simaccel.graph.primitives import Pad, expect
 from simaccel.graph.tensor import apply, promote
+from simaccel.integers import ceil_div
 from simaccel.ops.normalization import per_channel
 from simaccel.ops.pooling import Padding, Sizes, padding_pairs, per_axis, slide, sweeps
 from simaccel.ops.quantization import finish, product
@@ -97,7 +98,7 @@ def conv_transpose(
     rank = x.ndim - 2
     _, _, strides, dilations, *_ = zip(*sweeps(x.shape[2:], weight.shape[2:], stride, 0, dilation))
     kernel = _dilated(weight, dilations) if max(dilations) > 1 else weight
-    counts = [-(-size // step) for size, step in zip(kernel.shape[2:], strides)]
+    counts = [ceil_div(size, step) for size, step in zip(kernel.shape[2:], strides)]
     margins, crops = [], []
     extras = per_axis(output_padding, rank, "output_padding")
     for extent, size, step, count, (before, after), extra in zip(
@@ -105,7 +106,7 @@ def conv_transpose(
     ):
         end = (extent - 1) * step + size + extra - after
         expect(end > before, f"padding {padding} leaves nothing of the transposed convolution of {x}")
-        margins.append((count - 1 - before // step, -(-end // step) - extent))
+        margins.append((count - 1 - before // step, ceil_div(end, step) - extent))
         crops.append((-(before % step), -(-end % step)))
     kernel = _resized(kernel, [(0, -size % step) for size, step in zip(kernel.shape[2:], strides)])
     phased = kernel.reshape(*kernel.shape[:2], *(extent for pair in zip(counts, strides) for extent in pair))

@@ -16,9 +16,9 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from simaccel.errors import WorkloadError
-from simaccel.graph import Graph, Origin, Tensor, evaluate, origin, topological
+from simaccel.graph import Graph, Origin, Tensor, evaluate, inputs_behind, origin
 from simaccel.graph.origin import current_origin, serials
-from simaccel.graph.primitives import Input, expect
+from simaccel.graph.primitives import expect
 from simaccel.ops.trees import leaves, map_leaves
 
 _P = ParamSpec("_P")
@@ -143,10 +143,6 @@ def with_value(value: Any, build: Callable[[np.ndarray], Any]) -> Any:
 def _within(source: Origin | None, build: Callable[[np.ndarray], Any], value: np.ndarray) -> Any:
     with origin(source.op, source.name) if source else contextlib.nullcontext():
         return build(value)
-
-
-def inputs_behind(tensor: Tensor) -> list[Tensor]:
-    return [node.outputs[0] for node in topological([tensor]) if isinstance(node.primitive, Input)]
 
 
 def specialise(graph: Graph, inputs: Mapping[str, Any]) -> Graph:

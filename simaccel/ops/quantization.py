@@ -10,6 +10,7 @@ from simaccel.graph import Tensor, as_tensor, constant, fold, operator
 from simaccel.graph import primitives as p
 from simaccel.graph.primitives import Shape, expect
 from simaccel.graph.tensor import apply, promote
+from simaccel.integers import ceil_div
 from simaccel.ops.math import cast, positive, rint, value_at_hand, where, widen
 from simaccel.ops.reductions import reduce_sum
 
@@ -33,7 +34,7 @@ def _aligned(x: Any, scale: Any, zero_point: Any, axis: int | None = None, block
     shape = x.shape
     if block_size:
         axis = x.axis(-1 if axis is None else axis)
-        blocks = -(-shape[axis] // block_size)
+        blocks = ceil_div(shape[axis], block_size)
         if shape[axis] % block_size == 0:
             shape = (*shape[:axis], blocks, block_size, *shape[axis + 1 :])
 

@@ -13,6 +13,7 @@ from simaccel.dtypes import DType
 from simaccel.graph import Tensor, as_tensor, constant, evaluate, operator
 from simaccel.graph.primitives import Window, expect
 from simaccel.graph.tensor import apply
+from simaccel.integers import ceil_div
 from simaccel.limits import MAX_RESIZED_EXTENT
 from simaccel.ops.assembling import pad
 from simaccel.ops.indexing import gather
@@ -163,7 +164,7 @@ def _band(x: Tensor, axis: int, pixels: np.ndarray, weights: np.ndarray) -> Tens
     span, phases, stride, low = min(map(reach, range(1, min(size, _WIDEST_BAND) + 1)))
     if span > (2 * taps if math.prod(x.shape[axis + 1 :]) >= _SHORT_ROW else max(_WIDEST_BAND, 2 * taps)):
         return None
-    periods = -(-size // phases)
+    periods = ceil_div(size, phases)
     table = np.zeros((periods * phases, span), weights.dtype)
     np.add.at(table, (result, source - result // phases * stride - low), weights[result, tap])
     table = table.reshape(periods, phases, *(1,) * (x.ndim - axis - 1), span)

@@ -10,6 +10,7 @@ from typing import Any
 from simaccel.dtypes import DType, as_dtype
 from simaccel.elementwise import OPERATIONS
 from simaccel.errors import ProgramError, WorkloadError
+from simaccel.integers import row_major
 from simaccel.program.commands import Access, Buffer, Loop, Number, Step
 from simaccel.program.expr import Derived, Expr, Index
 
@@ -100,7 +101,7 @@ class View(Formula):
 
     @staticmethod
     def whole(buffer: Buffer) -> View:
-        strides = _row_major(buffer.shape)
+        strides = tuple(row_major(buffer.shape))
         return View("input", buffer.dtype, buffer=buffer, offset=0, strides=strides, shape=buffer.shape)
 
     def __repr__(self) -> str:
@@ -166,9 +167,9 @@ class View(Formula):
     def reshape(self, *shape: int) -> View:
         own: Any = self.extents
         fixed = all(isinstance(extent, int) and extent >= 0 for extent in (*own, *shape))
-        if not fixed or math.prod(own) != math.prod(shape) or self.strides != _row_major(own):
+        if not fixed or math.prod(own) != math.prod(shape) or self.strides != tuple(row_major(own)):
             raise WorkloadError(f"cannot reshape {self} to {list(shape)}: it must be contiguous, and as large")
-        return replace(self, shape=shape, strides=_row_major(shape))
+        return replace(self, shape=shape, strides=tuple(row_major(shape)))
 
     def over(self, shape: Shape) -> Access:
         """As an operand of a command of `shape`, broadcast as in NumPy."""
@@ -200,7 +201,3 @@ def broadcast(*views: View) -> Shape:
     rank = max(map(len, shapes))
     columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes))
     return tuple(next((extent for extent in column if extent != 1), 1) for column in columns)
-
-
-def _row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

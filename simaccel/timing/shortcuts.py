@@ -16,6 +16,7 @@ import numpy as np
 
 from simaccel.hardware import Hardware, costs
 from simaccel.hardware.dram import BankedDram
+from simaccel.integers import ceil_div
 from simaccel.program import tables as t
 from simaccel.program.commands import Branch, Command, Copy, Indexed, Item, Label, Loop, Read, Record, flatten
 from simaccel.program.expr import CORE, Derived, Expr, Index, Variable, bounds
@@ -224,7 +225,7 @@ class Planner:
         for repeat, low, high in self._steady_stretches(loop, inside):
             step = math.lcm(repeat, max(depth, 1))
             start = max(warm, low + depth)
-            span, least = min(high - depth, rounds - 1) - start, -(-sample // step) * step
+            span, least = min(high - depth, rounds - 1) - start, ceil_div(sample, step) * step
             # A slightly longer sample may leave fewer rounds over.
             length = min(range(least, 2 * least, step), key=lambda length: length + 2 * (span % length))
             copies = span // length

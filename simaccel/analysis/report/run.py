@@ -13,6 +13,7 @@ import yaml
 from simaccel.analysis import summary, text
 from simaccel.analysis.report import page
 from simaccel.files import StrPath
+from simaccel.integers import ceil_div
 
 if TYPE_CHECKING:
     from simaccel.analysis.result import LayerResult, Result
@@ -135,7 +136,7 @@ def _timeline(result: Result) -> Iterator[str]:
     lane_of = runs.core * len(queues) + np.array([queues.index(command.queue) for command in commands])[runs.command]
     real = np.flatnonzero(~runs.empty)
     ordered = real[np.argsort(lane_of[real], kind="stable")]
-    merged = -(-len(real) // _MOST_SLICES)
+    merged = ceil_div(len(real), _MOST_SLICES)
     lanes = []
     for own in filter(len, np.split(ordered, np.flatnonzero(np.diff(lane_of[ordered])) + 1)):
         core, queue = divmod(int(lane_of[own[0]]), len(queues))

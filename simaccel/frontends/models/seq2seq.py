@@ -6,6 +6,7 @@ from simaccel import ops
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, constant
 from simaccel.graph.primitives import expect
+from simaccel.integers import ceil_div
 
 BLANK, START, END = range(3)  # tokens; words follow
 
@@ -13,7 +14,7 @@ BLANK, START, END = range(3)  # tokens; words follow
 def seq2seq(weights: Weights, *, batch: int = 4, length: int = 16, hidden: int = 128, vocabulary: int = 1000) -> Graph:
     """Sentences have at most `length` words, and three quarters of that on average. Translations may double that."""
     expect(vocabulary > END + 1, f"a vocabulary of {vocabulary} has no room for words")
-    graph, words = Graph("seq2seq"), -(-3 * batch * length // 4)
+    graph, words = Graph("seq2seq"), ceil_div(3 * batch * length, 4)
     tokens = graph.input("tokens", (words,), "int32", sample=lambda r: r.integers(END + 1, vocabulary, words, "int32"))
     lengths = graph.input(
         "lengths",

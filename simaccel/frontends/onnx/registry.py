@@ -14,8 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from simaccel.errors import WorkloadError
-from simaccel.graph import Tensor, evaluate, topological
-from simaccel.graph.primitives import Input
+from simaccel.graph import Tensor, evaluate, inputs_behind
 from simaccel.limits import MAX_SHAPE_VALUES
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -82,13 +81,9 @@ def bindings() -> Mapping[tuple[str, str], Binding]:
     return _BINDINGS
 
 
-def _inputs_behind(tensor: Tensor) -> set[Tensor]:
-    return {node.outputs[0] for node in topological([tensor]) if isinstance(node.primitive, Input)}
-
-
 def is_static(value: Any) -> bool:
     """Whether a value follows from constants, shapes and the inputs that the program is already specialised to."""
-    return not isinstance(value, Tensor) or _inputs_behind(value) <= specialised_inputs.get()
+    return not isinstance(value, Tensor) or set(inputs_behind(value)) <= specialised_inputs.get()
 
 
 def known(value: Any) -> np.ndarray:
@@ -97,7 +92,7 @@ def known(value: Any) -> np.ndarray:
         return np.asarray(value)
     if value.size > MAX_SHAPE_VALUES:
         raise WorkloadError(f"{value} decides a shape, but has more than {MAX_SHAPE_VALUES:,} elements")
-    given, needed = given_values.get(), _inputs_behind(value)
+    given, needed = given_values.get(), set(inputs_behind(value))
     for tensor in sorted(needed, key=lambda tensor: tensor.node.serial):
         if (name := tensor.name) is None:
             raise WorkloadError("a shape depends on the state of a loop, and shapes must be the same in every round")

@@ -14,6 +14,7 @@ from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, constant
 from simaccel.graph.primitives import Map, Reshape, expect
 from simaccel.graph.tensor import broadcast_shape
+from simaccel.integers import ceil_div
 from simaccel.ops.requirements import require
 from simaccel.ops.shapes import distinct_axes
 
@@ -65,7 +66,7 @@ def split(
     x: Tensor, split: Any = None, *, axis: int = 0, num_outputs: int | None = None, node: OnnxNode
 ) -> list[Tensor]:
     extent, count = x.shape[x.axis(axis)], num_outputs or len(node.outputs)
-    ends = np.minimum(np.arange(count + 1) * -(-extent // count), extent)
+    ends = np.minimum(np.arange(count + 1) * ceil_div(extent, count), extent)
     return ops.split(x, integers(split) or np.diff(ends).tolist(), axis)
 
 
