@@ -50,9 +50,16 @@ def _kept(k: Counts, sparsity: Sparsity) -> Counts:
 
 
 def matrix_cost(
-    hw: Hardware, a: DType, b: DType, batch: Counts, m: Counts, n: Counts, k: Counts, sparsity: Sparsity = None,
+    hw: Hardware,
+    a: DType,
+    b: DType,
+    batch: Counts,
+    m: Counts,
+    n: Counts,
+    k: Counts,
+    sparsity: Sparsity = None,
     last: LastAxes | None = None,
-) -> Cost:  # fmt: skip
+) -> Cost:
     """Of `batch` products of m x k and k x n. With sparsity, k counts the weights that are left out too."""
     kept = _kept(k, sparsity)
     last, rate = last if last and not sparsity else (m, kept), _matrix_rate(hw, a, b)

@@ -33,9 +33,14 @@ class Block:
 
 @kernel(_nrt=False)
 def _sort(
-    table: np.ndarray, unlike: np.ndarray, chunk: Chunk, sort: np.ndarray, models: np.ndarray, older: np.ndarray,
+    table: np.ndarray,
+    unlike: np.ndarray,
+    chunk: Chunk,
+    sort: np.ndarray,
+    models: np.ndarray,
+    older: np.ndarray,
     newest: np.ndarray,
-) -> int:  # fmt: skip
+) -> int:
     """Finds for each run an earlier `model` of the same shape, taking a command's cores together."""
     row = count = 0
     while row < len(sort):
@@ -89,10 +94,19 @@ def make_block(demands: Demands, chunk: Chunk) -> Block:
 
 @kernel(_nrt=False)
 def _write_steps(
-    times: np.ndarray, asks: np.ndarray, first: int, oldest: int, has_issuer: bool, engine: np.ndarray,
-    sort: np.ndarray, wait_start: np.ndarray, wait_on: np.ndarray, cursor: np.ndarray, steps: np.ndarray,
+    times: np.ndarray,
+    asks: np.ndarray,
+    first: int,
+    oldest: int,
+    has_issuer: bool,
+    engine: np.ndarray,
+    sort: np.ndarray,
+    wait_start: np.ndarray,
+    wait_on: np.ndarray,
+    cursor: np.ndarray,
+    steps: np.ndarray,
     last: np.ndarray,
-) -> None:  # fmt: skip
+) -> None:
     """Goes backwards, so that a shared read's followers come before their leader, and the last matmul first."""
     slots, follower_count = times.shape[1], 0
     for row in range(len(engine) - 1, -1, -1):
@@ -139,7 +153,17 @@ def enter(block: Block, chunk: Chunk, fabric: Fabric, oldest: int, has_issuer: b
     ends = np.bincount(engine, np.diff(chunk.wait_start) + (extra + 2)[block.sort]).astype(np.int64).cumsum()
     cursor, steps = ends.copy(), np.empty(ends[-1], np.int64)
     _write_steps(
-        fabric.times, asks, block.first, oldest, has_issuer, engine, block.sort, chunk.wait_start, chunk.wait_on,
-        cursor, steps, np.ones(len(ends), np.bool_),
-    )  # fmt: skip
+        fabric.times,
+        asks,
+        block.first,
+        oldest,
+        has_issuer,
+        engine,
+        block.sort,
+        chunk.wait_start,
+        chunk.wait_on,
+        cursor,
+        steps,
+        np.ones(len(ends), np.bool_),
+    )
     return {number: steps[cursor[number] : ends[number]].tolist() for number in np.flatnonzero(cursor < ends).tolist()}

@@ -16,9 +16,18 @@ LAST_END, LAST_FILLED, BUSY, UNFED, OCCUPIED = range(5)
 
 @kernel(_nrt=False)
 def tally(
-    times: np.ndarray, first: int, asks: np.ndarray, sort: np.ndarray, weight: np.ndarray, engine: np.ndarray,
-    layer: np.ndarray, filled: np.ndarray, frontier: np.ndarray, engines: np.ndarray, spans: np.ndarray,
-) -> None:  # fmt: skip
+    times: np.ndarray,
+    first: int,
+    asks: np.ndarray,
+    sort: np.ndarray,
+    weight: np.ndarray,
+    engine: np.ndarray,
+    layer: np.ndarray,
+    filled: np.ndarray,
+    frontier: np.ndarray,
+    engines: np.ndarray,
+    spans: np.ndarray,
+) -> None:
     """Run i moves the latest finish from frontier[i] to frontier[i + 1]. `spans` has each layer's start and end."""
     for row in range(len(sort)):
         slot, own = first + row & times.shape[1] - 1, engines[:, engine[row]]
@@ -71,9 +80,17 @@ def _phases(
 
 @kernel(_nrt=False)
 def attribute(
-    times: np.ndarray, first: int, asks: np.ndarray, sort: np.ndarray, weight: np.ndarray, layer: np.ndarray,
-    pipe: np.ndarray, reach: int, frontier: np.ndarray, totals: np.ndarray,
-) -> None:  # fmt: skip
+    times: np.ndarray,
+    first: int,
+    asks: np.ndarray,
+    sort: np.ndarray,
+    weight: np.ndarray,
+    layer: np.ndarray,
+    pipe: np.ndarray,
+    reach: int,
+    frontier: np.ndarray,
+    totals: np.ndarray,
+) -> None:
     """Add each cycle to totals[layer, cause], for the layer of the run that moved the latest finish past it."""
     time, owner, mask = frontier[-1], len(sort) - 1, times.shape[1] - 1
     row = owner

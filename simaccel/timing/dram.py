@@ -68,9 +68,17 @@ def _next_run(lane: Any) -> bool:
 
 @kernel(_nrt=False)
 def _start(
-    devices: np.ndarray, lanes: np.ndarray, active: np.ndarray, slots: np.ndarray,
-    offsets: int, count: int, number: int, now: int, table: np.ndarray, row: int,
-) -> None:  # fmt: skip
+    devices: np.ndarray,
+    lanes: np.ndarray,
+    active: np.ndarray,
+    slots: np.ndarray,
+    offsets: int,
+    count: int,
+    number: int,
+    now: int,
+    table: np.ndarray,
+    row: int,
+) -> None:
     device, lane, descriptor = devices[0], lanes[number], table[row]
     lane.write, lane.run_bytes = descriptor[WRITE], descriptor[RUN_BYTES]
     lane.address = descriptor[ADDRESS] + (_load(offsets) if offsets else 0)
@@ -95,9 +103,16 @@ def _core_cycle(device: Any, time: int) -> int:
 
 @kernel(_nrt=False)
 def _advance(
-    devices: np.ndarray, lanes: np.ndarray, active: np.ndarray, slots: np.ndarray, banks: np.ndarray,
-    channels: np.ndarray, calendars: np.ndarray, ports: np.ndarray, horizon: int,
-) -> tuple[int, int, int]:  # fmt: skip
+    devices: np.ndarray,
+    lanes: np.ndarray,
+    active: np.ndarray,
+    slots: np.ndarray,
+    banks: np.ndarray,
+    channels: np.ndarray,
+    calendars: np.ndarray,
+    ports: np.ndarray,
+    horizon: int,
+) -> tuple[int, int, int]:
     device = devices[0]
     last = int(min(horizon / device.period, NEVER))
     while device.active:

@@ -66,9 +66,18 @@ def _release(flow: Any, times: np.ndarray, slot: int, released: int, end: int) -
 
 @kernel(_nrt=False)
 def _begin(
-    clocks: np.ndarray, flows: np.ndarray, active: np.ndarray, shares: np.ndarray, times: np.ndarray,
-    asks: np.ndarray, uses: np.ndarray, engine: int, place: int, start: int, cause: int,
-) -> int:  # fmt: skip
+    clocks: np.ndarray,
+    flows: np.ndarray,
+    active: np.ndarray,
+    shares: np.ndarray,
+    times: np.ndarray,
+    asks: np.ndarray,
+    uses: np.ndarray,
+    engine: int,
+    place: int,
+    start: int,
+    cause: int,
+) -> int:
     clock, flow, mask = clocks[0], flows[engine], times.shape[1] - 1
     slot = place & mask
     if cause > mask:
@@ -139,9 +148,18 @@ def _share(flows: np.ndarray, active: np.ndarray, shares: np.ndarray, times: np.
 
 @kernel(_nrt=False)
 def _advance(
-    clocks: np.ndarray, flows: np.ndarray, active: np.ndarray, shares: np.ndarray, times: np.ndarray,
-    asks: np.ndarray, uses: np.ndarray, resources: np.ndarray, horizon: int, lane: int, arrived: int,
-) -> int:  # fmt: skip
+    clocks: np.ndarray,
+    flows: np.ndarray,
+    active: np.ndarray,
+    shares: np.ndarray,
+    times: np.ndarray,
+    asks: np.ndarray,
+    uses: np.ndarray,
+    resources: np.ndarray,
+    horizon: int,
+    lane: int,
+    arrived: int,
+) -> int:
     clock, finished, soonest = clocks[0], -1, 0
     if lane >= 0:
         flow = flows[lane >> 1]

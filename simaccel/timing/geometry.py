@@ -29,9 +29,15 @@ class Geometry(NamedTuple):
 
 @kernel(_nrt=False)
 def _measure(
-    command_table: np.ndarray, operand_table: np.ndarray, stride_table: np.ndarray, commands: np.ndarray,
-    shape: np.ndarray, inside: np.ndarray, address: np.ndarray, out: Geometry,
-) -> None:  # fmt: skip
+    command_table: np.ndarray,
+    operand_table: np.ndarray,
+    stride_table: np.ndarray,
+    commands: np.ndarray,
+    shape: np.ndarray,
+    inside: np.ndarray,
+    address: np.ndarray,
+    out: Geometry,
+) -> None:
     for row in range(len(commands)):
         command, stride = command_table[commands[row]], stride_table[commands[row]]
         kind, rank, last = command[t.KIND], command[t.RANK], command[t.OPERANDS] - 1
