@@ -23,7 +23,7 @@ from simaccel.errors import ConfigError, MappingError, WorkloadError
 from simaccel.explore.measurements import Measurement
 from simaccel.files import StrPath, atomic_write
 from simaccel.hardware import Hardware, load_config
-from simaccel.hardware.loader import Config
+from simaccel.hardware.loader import FORMAT_VERSION, Config
 from simaccel.progress import Progress, silent
 
 _STARTS = ((100, "cycles"), (64, "B/cycle"), (1, ""))  # for a key that is unset or zero: the first that it accepts
@@ -182,8 +182,8 @@ class Calibration(Tabular):
         remarks = [f"Calibrated from {self.base}.", *(f"{name}: {fact}" for name, fact in self.headline().items())]
         with atomic_write(path) as file:
             file.writelines(f"# {text.printable(remark)}\n" for remark in remarks)
-            unnamed = {key: value for key, value in self.config.items() if key != "name"}
-            yaml.safe_dump(unnamed, file, sort_keys=False, default_flow_style=None, allow_unicode=True)
+            keys = {"format": FORMAT_VERSION} | {key: value for key, value in self.config.items() if key != "name"}
+            yaml.safe_dump(keys, file, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
 def calibrate(

@@ -27,6 +27,7 @@ from simaccel.yaml_files import parse_yaml, read_yaml
 Config = str | Path | Mapping[str, Any] | Hardware
 Key = tuple[str, ...]
 
+FORMAT_VERSION = 1
 _DEFAULT_KINDS = {family.__name__.lower(): family.default_kind for family in (Dram, Interconnect, Matrix, Vector)}
 
 
@@ -107,6 +108,8 @@ class _Draft:
                 raise ConfigError(f"{extending[-1]}: extends: {str(config)!r} leads round in a circle")
             keys, origin, name = _read_file(path), str(path), path.stem
             folder, extending = path.parent, (*extending, path)
+        if (version := keys.get("format", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise ConfigError(f"{origin}: this simaccel reads configs of format {FORMAT_VERSION}, not {version!r}")
         if (base := keys.get("extends")) is not None:
             if not isinstance(base, str | Path):
                 raise ConfigError(f"{origin}: extends: {base!r} must be one preset or file")
@@ -115,6 +118,7 @@ class _Draft:
         self.keys["name"], self.origins[()] = name, origin
         self._merge(self.keys, keys, (), origin, folder)
         self.keys.pop("extends", None)
+        self.keys.pop("format", None)
 
     def override(self, overrides: Mapping[str, Any]) -> None:
         pads = list(self.keys["scratchpads"]) if isinstance(self.keys.get("scratchpads"), dict) else []

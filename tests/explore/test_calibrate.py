@@ -92,6 +92,7 @@ def test_the_command_recovers_a_chip_from_its_cycle_counts(tmp_path, capsys):
     fit = ["--fit", "dram.bandwidth", "software.startup"]
     assert invoke(["calibrate", str(table), "-c", str(base), *fit, "-o", str(output), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["held_out_error"] < 0.02
+    assert "format: 1" in output.read_text().splitlines()
     fitted = sa.load_config(output)
     assert (fitted.dram.bandwidth, fitted.software.startup) == pytest.approx((3, 700), rel=0.03)
     assert invoke(["calibrate", str(table), "-c", str(base), *fit, "-o", str(base)]) == 2

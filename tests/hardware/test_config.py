@@ -133,6 +133,7 @@ def test_a_fault_is_reported_where_it_was_written(smallest):
         ("- 1", "must hold keys"),
         ("extends: chip.yaml", "circle"),
         ("extends: egde", "did you mean 'edge'"),
+        ("format: 2\nextends: edge", "format 1, not 2"),
         ("extends: [edge]", "one preset or file"),
         (SMALLEST + "clock: 1 GHz", "line 7: the key 'clock' is repeated"),
         ("extends: edge\nmatrix: {rates: {bf16: 1, bfloat16: 2}}", "bfloat16 is repeated"),
