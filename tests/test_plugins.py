@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import runpy
 import subprocess
 import sys
@@ -15,12 +14,7 @@ from onnx import TensorProto, helper, save
 import simaccel as sa
 from simaccel.cli import invoke
 from simaccel.plugins import load_plugins
-
-ROOT = Path(__file__).parents[1]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+from tests.support import ROOT, blocks
 
 
 @pytest.fixture

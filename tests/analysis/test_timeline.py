@@ -1,14 +1,14 @@
 import itertools
 import json
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 
 import simaccel as sa
 from simaccel.analysis.timeline import write_timeline
+from tests.support import ROOT
 
-TRACES = Path(__file__).parents[2] / "traces"
+TRACES = ROOT / "traces"
 
 
 @pytest.fixture

@@ -2,19 +2,13 @@
 
 import dataclasses
 import re
-from pathlib import Path
 
 import pytest
 
 import simaccel as sa
 from simaccel.analysis.result import CheckResult, DramResult, LayerResult, Result
 from simaccel.cli import invoke
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+from tests.support import DOCS, ROOT, blocks
 
 
 def test_python_examples_run():
@@ -53,7 +47,7 @@ def test_the_hardware_pages_files_load(tmp_path):
     assert [sa.load_config(path).matrix.rows for path in sorted(tmp_path.iterdir())] == [32, 64]
 
 
-@pytest.mark.parametrize("page", [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
         target = page.parent / file if file else page
@@ -61,3 +55,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\(docs/(\w+\.md)", (ROOT / "README.md").read_text(encoding="utf-8")))
+    assert listed == {page.name for page in DOCS.glob("*.md")}

@@ -13,7 +13,7 @@ from onnx import helper
 import simaccel as sa
 from simaccel.cli import invoke
 from simaccel.frontends import BUILT_INS
-from tests.api.test_docs import DOCS, blocks
+from tests.support import DOCS, blocks
 
 README = "../README.md"
 ONE_LAYER = dict.fromkeys(BUILT_INS, "conv:h=8,cin=16,cout=16,kernel=3")

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support import ROOT
+
 GEMM = "gemm:m=17,n=40,k=19,dtype=int8"
-TRACE = Path(__file__).parents[2] / "traces" / "gemm_serial.yaml"
+TRACE = ROOT / "traces" / "gemm_serial.yaml"
 COMMAND = [sys.executable, "-m", "simaccel"]
-ROOT = Path(__file__).parents[2]
 NET = """
 import simaccel as sa
 from simaccel.graph import origin

@@ -3,11 +3,11 @@
 import itertools
 import json
 import runpy
-from pathlib import Path
 
 import simaccel as sa
+from tests.support import ROOT
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 def test_mobilenet_scratchpad(tmp_path):

@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -17,8 +16,8 @@ import pytest
 
 import simaccel as sa
 from simaccel.explore import cluster
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[2]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 GEMM = "gemm:m=24,n=24,k=24,dtype=int8"
 NET = """

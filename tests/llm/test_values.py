@@ -8,6 +8,7 @@ from safetensors.numpy import save_file
 
 import simaccel as sa
 from simaccel.llm import simulate_llm
+from tests.support import softmax
 
 HIDDEN, WIDTH, HEADS, SIZE, VOCABULARY, BLOCKS = 16, 24, 4, 4, 40, 2
 PROMPT = [3, 17, 8, 31, 22]
@@ -19,11 +20,6 @@ class Drawn(dict):
     def __call__(self, name, *shape):
         spread, mean = (0.2, 1) if len(shape) == 1 else (0.3, 0)
         return self.setdefault(name, np.random.default_rng(len(self)).normal(mean, spread, shape).astype(np.float32))
-
-
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
 
 
 def attend(q, k, v, window=99):

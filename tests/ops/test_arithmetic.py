@@ -10,6 +10,7 @@ from simaccel.errors import WorkloadError
 from simaccel.graph import evaluate
 from simaccel.graph.primitives import Contract
 from simaccel.graph.tensor import topological
+from tests.support import softmax
 
 RANDOM = np.random.default_rng(0)
 
@@ -20,11 +21,6 @@ def normal(*shape):
 
 def value(tensor):
     return evaluate([tensor])[0]
-
-
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
 
 
 @pytest.mark.parametrize(

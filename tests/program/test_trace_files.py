@@ -1,6 +1,5 @@
 import random
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +13,9 @@ from simaccel.program.legality import check_commands
 from simaccel.program.trace import read_trace, write_trace
 from simaccel.program.views import POSITION, apply
 from simaccel.timing import time_program
+from tests.support import ROOT
 
-TRACES = sorted((Path(__file__).parents[2] / "traces").glob("*.yaml"))
+TRACES = sorted((ROOT / "traces").glob("*.yaml"))
 SMALL = """simaccel_trace: 1
 config: tiny
 buffers:
