@@ -31,6 +31,11 @@ def write_arrays(path: StrPath, arrays: Mapping[str, np.ndarray]) -> list[str]:
             if array.dtype.type.__module__ != "numpy":
                 notes.append(f"Output {name!r} is {array.dtype}, and is stored widened to {widen(array).dtype}.")
                 array = widen(array)
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+            add_array(archive, name, array)
     return notes
+
+
+def add_array(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
+    """To an `.npz` file that is being written."""
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)

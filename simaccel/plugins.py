@@ -26,6 +26,12 @@ def load_plugins(files: Iterable[str | Path] = ()) -> None:
         _load_file(Path(file))
 
 
+def place_of(error: Exception, path: Path) -> str:
+    """A user's script and, if the error came through it, its innermost line."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    return f"{path}, line {lines[-1]}" if lines else str(path)
+
+
 @functools.cache
 def _load_installed() -> None:
     from importlib.metadata import entry_points
@@ -53,6 +59,4 @@ def _load_file(path: Path) -> None:
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except Exception as error:
         del sys.modules[name]
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else path
-        raise SimaccelError(f"the plugin {place}: {type(error).__name__}: {error}") from error
+        raise SimaccelError(f"the plugin {place_of(error, path)}: {type(error).__name__}: {error}") from error

@@ -97,10 +97,9 @@ def workload_and_hardware(
 def require_outputs(*paths: Path | None, keep: Iterable[str | Path | None] = ()) -> None:
     """Refuse, before the long work, outputs that cannot be written or would replace each other or a file in `keep`."""
     named = [str(argument) for argument in keep if argument]
-    named += [text.rpartition(":")[0] for text in named] + [
-        text.partition("=")[2] for text in named
-    ]  # net.py:f, x=x.npy
-    taken = {os.path.realpath(path) for path in named if os.path.isfile(path)}
+    scripts = [text.rpartition(":")[0] for text in named]  # net.py:build
+    inputs = [text.partition("=")[2] for text in named]  # x=x.npy
+    taken = {os.path.realpath(path) for path in (*named, *scripts, *inputs) if os.path.isfile(path)}
     for path in filter(None, paths):
         if os.path.realpath(path) in taken:
             raise SimaccelError(f"cannot write {str(path)!r}: this command reads or writes that file already")

@@ -7,7 +7,6 @@ import importlib
 import inspect
 import runpy
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from simaccel.errors import SimaccelError, WorkloadError
 from simaccel.frontends.arguments import whole_number
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph
+from simaccel.plugins import place_of
 from simaccel.suggestions import did_you_mean
 
 _MODELS = {  # name: (module, description)
@@ -62,8 +62,7 @@ def _users_code(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        place = place_of(error, path)
         if isinstance(error, SimaccelError):
             raise type(error)(f"{place}: {error}") from error
         raise WorkloadError(f"{place}: {type(error).__name__}: {error}") from error

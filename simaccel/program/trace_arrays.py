@@ -11,6 +11,7 @@ from typing import IO
 
 import numpy as np
 
+from simaccel.array_files import add_array
 from simaccel.errors import WorkloadError
 from simaccel.program.commands import Buffer
 from simaccel.program.trace import Values
@@ -21,8 +22,7 @@ def write_arrays(file: IO[bytes], arrays: Mapping[str, tuple[Buffer, Values]]) -
     with zipfile.ZipFile(file, "w") as archive:
         for key, (buffer, load) in arrays.items():
             array = np.asarray(load(), buffer.dtype.numpy).reshape(buffer.shape)
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array.view(_stored_type(buffer)), (1, 0), allow_pickle=False)
+            add_array(archive, key, array.view(_stored_type(buffer)))
 
 
 def read_array(path: Path, key: str, buffer: Buffer) -> np.ndarray:
