@@ -70,13 +70,13 @@ class Compiler:
         return fusion not in self.unfused and fusion not in pins.unfused
 
     def _finish(self, nest: Nest, notes: list[str]) -> None:
+        weights.drop_widening(nest)
         if weights.group_sparse_axis(nest, self.hardware.matrix.sparsity):
             notes.append("Sparse weights that the matrix unit cannot take compressed are stored and multiplied dense.")
         addressing.resolve_counting_indices(nest)
         layout.find_axes(nest)
         if nest.anchor is not None and self._allows("batch_norm", nest.anchor):
             weights.fold_scales(nest)
-        weights.drop_widening(nest)
         layout.lay_out(nest)
         for value in nest.values():
             if value.kind is Kind.LOAD:

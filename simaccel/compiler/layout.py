@@ -86,7 +86,7 @@ def lay_out(nest: Nest) -> None:
         target.order = tuple(sorted(range(len(target.shape)), key=ranks.__getitem__))
     nest.address = _address(target, nest.index)
     written = nest.address.terms
-    results = set(nest.index.axes) | {axis for axis in nest.axes if axis.ordered and not axis.summed}
+    results = set(nest.index.axes) | nest.scattered_axes()
     step = written.get(nest.index.lookup, 0) if nest.index.lookup else 0
     # Of the summed axes, channels come last, where an array that takes one axis at a time finds most to do.
     taps = {axis for value in values for span in value.index.spans for axis in span.form.terms}

@@ -127,6 +127,11 @@ class Nest:
     fusions: list[tuple[str, Node]] = field(default_factory=list)  # what to give up, in order, if it doesn't fit
     copies: Storage | None = None  # set if it only copies that storage, whole
 
+    def scattered_axes(self) -> set[Axis]:
+        """Those along which results are written in order. A sparse product's groups are ordered too, but summed."""
+        contracted = {axis for value in self.values() if value.kind is Kind.CONTRACT for axis in value.over}
+        return {axis for axis in self.axes if axis.ordered and not axis.summed} - contracted
+
     def values(self) -> list[Value]:
         """Every value once, arguments first."""
         found: dict[Value, None] = {}

@@ -44,7 +44,8 @@ def prepare(nest: Nest) -> None:
     if nest.indices is not None and nest.indices.kind in (Kind.NUMBER, Kind.POSITION):
         nest.indices = moved(nest.indices, nest.indices.axes)
     root, indexed = nest.root, nest.indices.axes if nest.indices else ()
-    results = [a for a in nest.axes if a in nest.address.terms or a in indexed or (a.ordered and not a.summed)]
+    written = {*nest.address.terms, *indexed, *nest.scattered_axes()}
+    results = [axis for axis in nest.axes if axis in written]
     if root.kind is Kind.LOAD:
         strides = [abs(root.address.terms.get(axis, 0)) for axis in results]
         dense = all([*span.form.terms.values()] in ([], [1]) for span in root.index.spans)

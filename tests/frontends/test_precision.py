@@ -75,6 +75,17 @@ def test_sparsity_keeps_the_largest_weights_of_each_block():
     assert values(graph, x=np.eye(8)).ravel().tolist() == [0, -5, 3, 0, 9, 0, 0, -1]
 
 
+@pytest.mark.parametrize("types, error", [("float32", 0), ("int8", 0.1), ("int4", 0.7)])
+def test_experts_that_are_chosen_at_run_time_are_pruned_as_well(types, error):
+    experts = np.array([[[1], [-5], [3], [2]], [[9], [1], [1], [-4]]], np.float32)
+
+    def chosen(x):
+        return x @ sa.ops.gather(experts, (x[0, :1] > 0).astype("int32"))
+
+    graph = load_workload(graph_of(chosen, x=(4, 4)), precision=f"{types},sparsity=2:4")
+    assert values(graph, x=np.eye(4)).ravel() == pytest.approx([9, 0, 0, -4], abs=error)
+
+
 def small_cnn(x):
     weights = Weights()
     x = sa.ops.conv(x, weights.matrix("a", (16, 4, 3, 3), 36), weights.random("b", (16,)), padding=1)
@@ -142,6 +153,14 @@ def test_sparse_weights_are_compressed_only_where_the_matrix_unit_takes_them():
     # Half of the weights, with two bits each for their places.
     assert (dense.dram_read_bytes, sparse.dram_read_bytes) == (2 * 64 * 256, 64 * 256 + 64 * 128 * 10 // 8)
     assert sparse.cycles < dense.cycles
+
+
+@pytest.mark.parametrize("types", ["int4", "weights=int4,activations=int8", "weights=int8", "weights=bf16"])
+def test_sparse_weights_that_are_narrower_than_their_partner_are_compressed_too(types):
+    dense = sa.simulate("gemm:m=2,n=64,k=512", "server", precision=types)
+    sparse = sa.simulate("gemm:m=2,n=64,k=512", "server", precision=f"{types},sparsity=2:4", check=True)
+    assert sparse.check.passed
+    assert sparse.dram_read_bytes < dense.dram_read_bytes and sparse.dram_write_bytes == 2 * 64 * 4
 
 
 def test_the_first_inputs_fix_the_scales():
