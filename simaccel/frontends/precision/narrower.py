@@ -13,7 +13,7 @@ from simaccel.frontends.precision.narrowed import NarrowedGraph
 from simaccel.frontends.precision.products import multiply, split_axis, split_letter
 from simaccel.frontends.precision.scaling import Scaler, as_constant, unbroadcast
 from simaccel.frontends.precision.spec import LARGEST, Precision
-from simaccel.frontends.precision.storage import Storage, is_matrix, viewed
+from simaccel.frontends.precision.storage import Storage, gathered_table, is_matrix, is_weight, viewed
 from simaccel.graph import Graph, Node, Origin, Tensor, fold
 from simaccel.graph import primitives as p
 from simaccel.graph.origin import current_origin
@@ -207,14 +207,6 @@ class Narrower(Rewriter):
         dtype = self.precision.weights
         return Coded(fold(ops.cast(old, old.dtype if dtype is None or dtype in LARGEST else dtype, saturate=True)))
 
-    def _table_of(self, old: Tensor, axes: p.Shape) -> Tensor | None:
-        """The weights that `old` gathers whole slices of, along `axes`."""
-        if not isinstance(old.node.primitive, p.Gather):
-            return None
-        table, indices = old.node.inputs
-        whole = all(unbroadcast(indices).shape[axis] == 1 and old.shape[axis] == table.shape[axis] for axis in axes)
-        return table if whole and table not in self.storage.varying and old.node.primitive.axis not in axes else None
-
     def _group_size(self, extent: int) -> int:
         return group_size(extent, self.precision.group) if self.precision.weights is DType.INT4 else extent
 
@@ -222,7 +214,7 @@ class Narrower(Rewriter):
         """Weights with a scale for all along `axes`. The axis `grouped` becomes two: groups, and their members."""
         assert self.precision.weights
         size = 0 if grouped is None else self._group_size(old.shape[grouped])
-        if (table := self._table_of(old, axes)) is not None:
+        if (table := gathered_table(old, axes)) is not None:
             assert isinstance(old.node.primitive, p.Gather)
             axis, indices = old.node.primitive.axis, self.get(unbroadcast(old.node.inputs[1]))
             if grouped is not None:
@@ -250,8 +242,10 @@ class Narrower(Rewriter):
     def _rows_of_weights(self, old: Tensor) -> Tensor | None:
         """A look-up in a table of embeddings reads their codes and scales."""
         last = old.ndim - 1
-        table = self._table_of(old, (last,))
-        if self.precision.weights not in LARGEST or table is None or not is_matrix(table):
+        table = gathered_table(old, (last,))
+        if table is None or table in self.storage.varying:
+            return None
+        if self.precision.weights not in LARGEST or not is_matrix(table):
             return None
         grouped = last if self._group_size(old.shape[last]) < old.shape[last] else None
         codes, *scales = self._quantised(old, (last,), grouped)
@@ -265,18 +259,15 @@ class Narrower(Rewriter):
             return None
         sides = contraction.left, contraction.right
         summed = [tuple(axis for axis, c in enumerate(letters) if c in contraction.summed) for letters in sides]
-        is_weight = [
-            tensor not in self.storage.varying or self._table_of(tensor, axes) is not None
-            for tensor, axes in zip(inputs, summed)
-        ]
+        weights = [is_weight(tensor, axes, self.storage.varying) for tensor, axes in zip(inputs, summed)]
         extents = contraction.extents(*(tensor.shape for tensor in inputs))
         candidates = contraction.summed[-1:] if contraction.sparsity else contraction.summed
         letter = max(candidates, key=extents.__getitem__, default="")
-        size = self._group_size(extents[letter]) if letter and sum(is_weight) == 1 else 0
+        size = self._group_size(extents[letter]) if letter and sum(weights) == 1 else 0
         if not size or size == extents[letter] or (contraction.sparsity and size % contraction.sparsity[1]):
             letter = ""
         operands = []
-        for tensor, letters, axes, weight in zip(inputs, sides, summed, is_weight):
+        for tensor, letters, axes, weight in zip(inputs, sides, summed, weights):
             grouped = letters.index(letter) if letter else None
             if weight and self.precision.weights in LARGEST:
                 operands.append(self._quantised(tensor, axes, grouped))
@@ -288,10 +279,10 @@ class Narrower(Rewriter):
         sums = multiply(contraction, operands[0], operands[1], group, self.scaler)
         return sums.astype(self._wide_type(inputs[0].dtype.accumulator))
 
-    def _operand(self, old: Tensor, is_weight: bool) -> Coded:
-        dtype = self.precision.weights if is_weight else self._narrow_type(old)
-        if old in self.narrow and (is_weight or self.narrow[old].codes.dtype.bits <= (dtype or old.dtype).bits):
+    def _operand(self, old: Tensor, weight: bool) -> Coded:
+        dtype = self.precision.weights if weight else self._narrow_type(old)
+        if old in self.narrow and (weight or self.narrow[old].codes.dtype.bits <= (dtype or old.dtype).bits):
             return self.narrow[old]
-        if is_weight:
+        if weight:
             return Coded(fold(ops.cast(old, dtype, saturate=True)) if dtype else self.get(old))
         return self._store(old, dtype) if dtype else self.narrow.get(old) or Coded(self.get(old))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from simaccel.elementwise import widen
-from simaccel.frontends.precision.storage import varying_tensors
+from simaccel.frontends.precision.storage import gathered_table, is_weight, varying_tensors
 from simaccel.graph import Graph, Node, Tensor, evaluate, lazy_constant
 from simaccel.graph.primitives import Contract
 from simaccel.graph.rewrite import Rewriter
@@ -13,7 +13,9 @@ from simaccel.graph.tensor import apply
 
 
 def prune(weight: Tensor, axis: int, sparsity: tuple[int, int]) -> Tensor:
-    """A lazy constant with the largest n in each m along `axis`, whose extent is a multiple of m."""
+    """Weights with only the largest n in each m along `axis`, whose extent is a multiple of m. None is loaded."""
+    if (table := gathered_table(weight, (axis,))) is not None:
+        return apply(weight.node.primitive, prune(table, axis, sparsity), weight.node.inputs[1])
     kept, block = sparsity
 
     def load() -> np.ndarray:
@@ -42,7 +44,7 @@ def sparse_contract(contraction: Contract, a: Tensor, weight: Tensor, sparsity: 
 
 
 class Pruner(Rewriter):
-    """Prunes the constant operand of every matmul and convolution."""
+    """Prunes the weights of every matmul and convolution."""
 
     def __init__(self, sparsity: tuple[int, int]) -> None:
         super().__init__()
@@ -58,12 +60,17 @@ class Pruner(Rewriter):
         graph.notes.append(note)
         return graph
 
+    def _has_weights(self, contraction: Contract, right: Tensor) -> bool:
+        return is_weight(right, tuple(map(contraction.right.index, contraction.summed)), self.varying)
+
     def visit(self, node: Node) -> None:
         if isinstance(contraction := node.primitive, Contract) and not contraction.sparsity:
             a, b = node.inputs
-            if b in self.varying:
+            if b in self.varying and (a not in self.varying or not self._has_weights(contraction, b)):
                 a, b, contraction = b, a, Contract(contraction.right, contraction.left, contraction.result)
-            sums = None if b in self.varying else sparse_contract(contraction, self.get(a), b, self.sparsity)
+            sums = None
+            if self._has_weights(contraction, b):
+                sums = sparse_contract(contraction, self.get(a), self.get(b), self.sparsity)
             if sums is not None:
                 self.pruned += 1
                 self.bind(node.outputs[0], sums)

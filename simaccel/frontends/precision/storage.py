@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+from simaccel.frontends.precision.scaling import unbroadcast
 from simaccel.graph import Graph, Node, Tensor
 from simaccel.graph import primitives as p
 from simaccel.graph.regions import Loop
@@ -39,6 +40,21 @@ def viewed(tensor: Tensor) -> Tensor:
     while isinstance(tensor.node.primitive, p.View):
         tensor = tensor.node.inputs[0]
     return tensor
+
+
+def gathered_table(tensor: Tensor, axes: p.Shape) -> Tensor | None:
+    """The table that a tensor gathers whole slices of, along `axes`."""
+    if not isinstance(tensor.node.primitive, p.Gather) or tensor.node.primitive.axis in axes:
+        return None
+    table, indices = tensor.node.inputs
+    whole = all(unbroadcast(indices).shape[axis] == 1 and tensor.shape[axis] == table.shape[axis] for axis in axes)
+    return table if whole else None
+
+
+def is_weight(tensor: Tensor, summed: p.Shape, varying: set[Tensor]) -> bool:
+    """Whether an operand is known ahead of time, or is chosen from such, as an expert's weights are."""
+    table = gathered_table(tensor, summed)
+    return (tensor if table is None else table) not in varying
 
 
 def _masks(scores: Tensor) -> set[Tensor]:
