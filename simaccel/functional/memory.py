@@ -141,7 +141,7 @@ class Memories:
         if dtype.bits < 8:
             slot[:] = _regroup(array.reshape(-1).view(np.uint8), dtype.bits, 8)[: len(slot)]
         elif buffer in self.borrowable:
-            self.apart[buffer] = np.require(array, dtype.numpy, "CA").reshape(-1).view(np.uint8)
+            self.apart[buffer] = np.require(array, dtype.numpy, ("C", "A")).reshape(-1).view(np.uint8)
         else:
             slot.view(dtype.numpy).reshape(array.shape)[...] = array
 
