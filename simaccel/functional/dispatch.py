@@ -24,7 +24,7 @@ _VECTOR_PIECES = 2  # the same for any number of threads, since a sum's order de
 
 # Rough host times, in nanoseconds. They decide only how work is shared out.
 _ELEMENT = {"copy": 0.15, "fill": 0.1, "gather": 0.2, "scatter": 0.2, "matmul": 0.012, "vector": 0.25, "custom": 2.0}
-_PIECE = 2_000  # the least that is worth handing to another thread
+_PIECE = 500  # the least that is worth handing to another thread
 _SHARED_BATCH = 200_000  # the least that is worth waking one for
 _BATCH = 10_000_000  # between looks at Ctrl-C and at how busy the host is
 
@@ -70,7 +70,7 @@ class Dispatcher:
         while run < len(elapsed):
             last = min(int(elapsed.searchsorted(before + _BATCH)), len(elapsed) - 1)
             first, end = tasks.first[run], tasks.first[last] + tasks.pieces[last]
-            worth_sharing = elapsed[last] - before > max(_SHARED_BATCH, (end - first) * _PIECE / 4)
+            worth_sharing = elapsed[last] - before > max(_SHARED_BATCH, (end - first) * _PIECE / 2)
             self._batch(tasks, first, end, worth_sharing, meanwhile)
             run, before = last + 1, elapsed[last]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,9 +54,8 @@ def execute(
 
     walker = Walker(tables, live=True, labels=on_label is not None)
     scalars, indices = [], []
-    runs = _most_runs(program.body) if progress else 0
     with Dispatcher(tables, plans, memories.bases(tables.buffers)) as dispatcher:
-        stretches = map(dispatcher.cut, walker)
+        stretches = map(dispatcher.cut, _reporting(walker, progress) if progress else walker)
         tasks = next(stretches, None)
         while tasks is not None:
             chunk, at_read, label = tasks.chunk, walker.at_read, walker.label
@@ -71,8 +70,6 @@ def execute(
                 on_label(label, memories.read_label(label))
                 start += time.perf_counter() - paused
             tasks = following()
-            if progress:
-                progress(min((chunk.first + len(chunk.command)) / max(runs, 1), 1.0))
     outputs = {name: memories.read_output(buffer) for name, buffer in program.outputs.items()}
     record = Record(np.array(scalars, np.int64), np.concatenate(indices))
     return Execution(outputs, record, time.perf_counter() - start - loading, loading)
@@ -85,6 +82,15 @@ def _load_loops() -> None:
     with Dispatcher(tables, [None], np.zeros((1, 1), np.int64)) as dispatcher:
         for chunk in Walker(tables):
             dispatcher.run(dispatcher.cut(chunk), None)
+
+
+def _reporting(walker: Walker, progress: Callable[[float], None]) -> Iterator[Chunk]:
+    """Runs are counted only once the first chunk is out, so that other threads have work meanwhile."""
+    runs = 0
+    for chunk in walker:
+        yield chunk
+        runs = runs or max(_most_runs(walker.tables.program.body), 1)
+        progress(min((chunk.first + len(chunk.command)) / runs, 1.0))
 
 
 def _most_runs(items: Sequence[Item]) -> int:
