@@ -67,7 +67,7 @@ CASES = {
     "llm-batch": Case(64, f"{LLM} --batch {{n}}"),
     "sweep": Case(500, f"sweep {GEMM} --vary 'dma.setup={{cycles}}' -o study --report a.html"),
     "search": Case(200, f"search {GEMM} --vary 'dma.setup={{cycles}}' --vary cores=1,2 --trials {{n}} -o study"),
-    "calibrate": Case(200, "calibrate measured.csv --fit dma.setup -o a.yaml"),
+    "calibrate": Case(200, "calibrate measured.csv --fit dma.setup --folds 4 -o a.yaml"),
 }
 
 
@@ -91,7 +91,8 @@ def measure(name: str, shrink: int) -> bool:
     run(case, 1)  # warms the caches
     runs = [run(case, size) for size in sizes]
     seconds, mebibytes = [usage.cpu_seconds for usage in runs], [usage.peak_bytes / MIB for usage in runs]
-    work = case.work(sizes[2]) / case.work(sizes[1])
+    least, usual, most = map(case.work, sizes)
+    work = (most - least) / (usual - least)
     fine = max(growth(*seconds), growth(*mebibytes)) <= SLACK * work
     cells = [name, f"{sizes[1]:,} to {sizes[2]:,}", f"{work:.1f}"]
     cells += [", ".join(f"{value:.1f}" for value in seconds), f"{growth(*seconds):.1f}"]
