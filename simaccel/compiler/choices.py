@@ -38,6 +38,7 @@ class Pins(Section):
     order: Annotated[tuple[_Axis, ...], AfterValidator(_distinct)] | None = None
     stays: tuple[_Group, ...] | None = None
     depth: dict[_Group, Annotated[_Positive, Field(le=MAX_WAIT_DISTANCE)]] = Field({})
+    shared: tuple[_Group, ...] | None = None
     unit: Annotated[str, one_of("matrix", "vector")] | None = None
     unfused: _Fusions = ()
     # Results report these beside the tiling, so that it can be pasted back. They must agree with the layer.

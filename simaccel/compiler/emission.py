@@ -194,4 +194,6 @@ def _describe(mapped: Mapped) -> dict[str, Any]:
     }
     if plan.product is not None:
         described["unit"] = "vector" if plan.product.counts_macs else "matrix"
+    if copies := {tile.serves for tile in plan.owners if tile.copy_of}:
+        described["shared"] = [GROUPS[group] for group in sorted(copies)]
     return described

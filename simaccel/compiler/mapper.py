@@ -5,14 +5,17 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from simaccel.compiler.choices import NO_PINS, Pins
+from simaccel.compiler.mirrors import mirrored
 from simaccel.compiler.nest import Nest
-from simaccel.compiler.plan import Homes, Plan, Tiling
-from simaccel.compiler.pricing import product_of
+from simaccel.compiler.plan import GROUPS, TRANSFERS, A, B, Homes, Plan, Tiling
+from simaccel.compiler.pricing import product_of, tile_bytes
 from simaccel.compiler.search import Search
 from simaccel.compiler.staging import make_plan
 from simaccel.errors import MappingError
 from simaccel.hardware import Hardware, costs
 from simaccel.program.commands import DRAM
+
+_REREAD = 1.2  # times the traffic of moving each tensor once
 
 Capacity = tuple[int, ...]  # the bytes of each scratchpad that tiles may use
 
@@ -20,6 +23,10 @@ Capacity = tuple[int, ...]  # the bytes of each scratchpad that tiles may use
 class Mapped(NamedTuple):
     plan: Plan
     tiling: Tiling
+
+
+def _score(mapped: Mapped) -> float:
+    return mapped.tiling.score
 
 
 def _fits(needs: Capacity, capacity: Capacity) -> bool:
@@ -84,7 +91,32 @@ class Mapper:
                 variants.append(make_plan(nest, self.hardware, homes, on_vector, entire=True))
             tilings = ((variant, self._tile(variant, pins, capacity, read_once)) for variant in variants)
             options += [Mapped(variant, tiling) for variant, tiling in tilings if tiling is not None]
-        return min(options, key=lambda option: option.tiling.score, default=None)
+        best = min(options, key=_score, default=None)
+        return best and self._through_shared(best, pins, capacity)
+
+    def _through_shared(self, direct: Mapped, pins: Pins, capacity: Capacity) -> Mapped:
+        """Where DRAM sets the pace by sending operands more than once, a shared scratchpad may send them instead."""
+        plan, tiling = direct
+        shared = [(room, name) for (name, pad), room in zip(self.hardware.scratchpads.items(), capacity) if pad.shared]
+        if pins.shared and not shared:
+            raise MappingError("is mapped through a shared scratchpad, and there is none")
+        if not shared or plan.product is None or pins.shared == ():
+            return direct
+        options, choices = [direct], [{A, B}, {A}, {B}]
+        if pins.shared:
+            options, choices = [], [{*map(GROUPS.index, pins.shared)}]
+        else:
+            homes = [stage.home for stage in plan.stages if stage.action in TRANSFERS and stage.home.memory == DRAM]
+            once = sum(tile_bytes(plan, home, plan.extents) for home in homes) / costs.dram_bandwidth(self.hardware)
+            choices *= tiling.memory > max(once * _REREAD, tiling.cycles / 2)
+        for variant in filter(None, (mirrored(plan, max(shared)[1], groups) for groups in choices)):
+            if found := self._tile(variant, pins, capacity, read_once=False):
+                options.append(Mapped(variant, found))
+        if not options:
+            raise MappingError(
+                f"cannot have {', '.join(pins.shared or ())} in {max(shared)[0]:,} B of {max(shared)[1]!r}"
+            )
+        return min(options, key=_score)
 
     def refusal(self, plan: Plan, pins: Pins) -> MappingError:
         return self._search(plan, pins)[0].refusal(self.capacity)

@@ -28,7 +28,7 @@ STEPS, ROUNDS, UNEVEN, MEMORY, BOUND, LEAST = range(6)
 _IF_UNEVEN, _IF_EQUAL = 0.3, 0.03
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _stalls(
     stages: np.ndarray, run: np.ndarray, pace: np.ndarray, step: float, slack: float, delay: float, epilogue: float
 ) -> float:
@@ -50,7 +50,7 @@ def _stalls(
     return stalls
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def estimate(stages: np.ndarray, price: np.ndarray, run: np.ndarray, pace: np.ndarray, serial: bool) -> float:
     """The time of the pipeline. A step is one pass of the innermost loop, and a round gives one tile of results."""
     steps, rounds, memory = pace[STEPS], pace[ROUNDS], pace[MEMORY]

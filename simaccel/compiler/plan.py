@@ -46,6 +46,9 @@ class Tile:
     is_home: bool = False
     remote: bool = False  # in one core's scratchpad, for all cores
     entire: bool = False  # holds the whole operand at once, whatever the tile sizes
+    copy_of: Tile | None = None  # for a copy of a whole tensor in a shared scratchpad: its home, and
+    serves: int = SINGLE  # the group that reads it
+    mirror: Tile | None = None  # for a home: such a copy, which is read in its place
     skew: int = 0  # unused elements after each row, so that a column lies in many banks
     address: Form = Form()  # of a home
     storage: Storage | None = None
@@ -159,7 +162,13 @@ class Plan:
         numbers: dict[Tile, int] = {}
 
         def tile(t: Tile) -> tuple[object, ...]:
-            flags = (t.is_home, t.is_packed, t.remote, t.entire)
+            flags = (
+                t.is_home,
+                t.is_packed,
+                t.remote,
+                t.entire,
+                t.copy_of and t.copy_of.storage and t.copy_of.storage.nbytes,
+            )
             return numbers.setdefault(t, len(numbers)), t.dtype, t.dims, t.memory, t.group, flags
 
         def stage(s: Stage) -> tuple[object, ...]:
@@ -180,6 +189,7 @@ class Tiling(NamedTuple):
     depths: tuple[int, ...]
     cycles: float
     score: float
+    memory: float  # the cycles for which DRAM is busy
     footprint: tuple[int, ...]  # bytes of each scratchpad
 
 

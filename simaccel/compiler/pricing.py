@@ -23,7 +23,16 @@ def _product(sizes: Sizes, axes: Sequence[int]) -> Any:
 
 def tile_bytes(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
     """Of one slot."""
-    return tile.dtype.bytes(math.prod(tile.shape(plan.extents if tile.entire else sizes)))
+    return tile.dtype.bytes(_elements(plan, tile, sizes))
+
+
+def _elements(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
+    home = tile.copy_of
+    if home is None or home.storage is None:
+        return math.prod(tile.shape(plan.extents if tile.entire else sizes))
+    if home.is_packed:
+        return math.prod(-(-plan.extents[axis] // sizes[axis]) * sizes[axis] for axis in home.axes)
+    return math.prod(home.storage.shape)
 
 
 class Product(NamedTuple):
@@ -71,6 +80,8 @@ def _runs(dims: Sequence[Dim], sizes: Sizes, indexed: frozenset[int] = frozenset
 
 def _far_runs(plan: Plan, stage: Stage, sizes: Sizes) -> Runs:
     home = stage.home
+    if stage.output.copy_of:
+        return Runs(_elements(plan, stage.output, sizes), 0, [])
     if home.is_packed:
         return Runs(_product(sizes, stage.axes), 0, [])
     if stage.action not in ("gather", "scatter"):
@@ -144,7 +155,7 @@ class Prices:
         elif hardware.cores > 1:
             far = np.maximum(far, size * (_link_share(hardware) / hardware.interconnect.bandwidth))
         channels = hardware.dma.cycles(runs, run_bytes)
-        if any(dim.limit is not None for dim in home.dims):
+        if any(dim.limit is not None for dim in stage.output.dims):
             # The DMA writes a border too, even where it reads nothing.
             channels = np.maximum(channels, hardware.dma.cycles(1, tile_bytes(self.plan, stage.output, self.sizes)))
             queue = np.maximum(queue, hardware.dma.setup + channels / descriptors)
@@ -233,5 +244,5 @@ def describe(plan: Plan, hardware: Hardware) -> np.ndarray:
         row[p.SUMS] = stage.accumulates
         row[p.ON_CHIP] = stage.action in TRANSFERS and stage.home.memory != DRAM
         row[p.CAN_STAY] = stage.action == "load" and not stage.output.entire
-        row[p.MULTICAST] = stage.action == "load" and hardware.multicast
+        row[p.MULTICAST] = stage.action == "load" and (hardware.multicast or stage.output.copy_of is not None)
     return rows

@@ -12,7 +12,7 @@ from simaccel.jit import kernel
 from simaccel.limits import MAX_WAIT_DISTANCE
 
 # What `choose` gives for each candidate, before the bytes of each scratchpad.
-SCORE, CYCLES, ORDER, STAYS, DEPTHS, FOOTPRINT = range(6)
+SCORE, CYCLES, MEMORY, ORDER, STAYS, DEPTHS, FOOTPRINT = range(7)
 
 # Among tilings that are nearly as fast, prefer fewer commands and less traffic. These are the prices, as parts of the
 # cycles for each doubling of the commands, and of the time that DRAM is busy.
@@ -52,7 +52,7 @@ def placement(order: np.ndarray, trips: np.ndarray, reach: int) -> tuple[int, in
     return level, count, slots, again
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _share_among_cores(
     stages: np.ndarray, price: np.ndarray, run: np.ndarray, tiles: np.ndarray, splits: np.ndarray, trips: np.ndarray
 ) -> None:
@@ -69,7 +69,7 @@ def _share_among_cores(
         run[s, p.DRAM], run[s, p.NEAR] = (0.0, far) if stages[s, p.ON_CHIP] else (far, 0.0)
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _totals(stages: np.ndarray, price: np.ndarray, run: np.ndarray, pace: np.ndarray, stays: int) -> tuple[float, bool]:
     """Sets the times of shared resources. Gives the commands of one core, and whether anything is read twice."""
     dram = near = channels = issue = commands = idle = delay = engine = 0.0
@@ -101,7 +101,7 @@ def _totals(stages: np.ndarray, price: np.ndarray, run: np.ndarray, pace: np.nda
     return commands, rereads
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _buffer(
     stages: np.ndarray, price: np.ndarray, run: np.ndarray, rounds: float, depths: np.ndarray, used: np.ndarray
 ) -> None:
@@ -113,7 +113,7 @@ def _buffer(
         used[stages[s, p.PAD]] += price[s, p.BYTES] * run[s, p.DEPTH]
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _fits(used: np.ndarray, capacity: np.ndarray) -> bool:
     excess = 0.0
     for pad in range(len(used)):
@@ -177,7 +177,7 @@ def _choose(
                     if trial == -1:
                         pace[p.LEAST] = cycles
                     elif cycles * factor + toll < own[SCORE] * (1 - 1e-4):
-                        own[SCORE], own[CYCLES] = cycles * factor + toll, cycles
+                        own[SCORE], own[CYCLES], own[MEMORY] = cycles * factor + toll, cycles, pace[p.MEMORY]
                         own[ORDER], own[STAYS], own[DEPTHS] = order, stay, depth
                         for pad in range(len(used)):
                             own[FOOTPRINT + pad] = used[pad]

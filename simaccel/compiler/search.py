@@ -23,6 +23,7 @@ _GRID = 30_000  # points, of which the largest that fit are priced:
 _PRICED = 700
 _ENOUGH = 24  # efficient tilings that fit, for no wasteful ones to be tried
 _SPLITS, _SEEDS, _CLIMBS = 4, 3, 6
+_STARVED = 0.85  # of the cycles, for which DRAM is busy
 _WORTH_CLIMBING = 0.995  # of the score before
 
 
@@ -85,8 +86,7 @@ class Search:
             fitting, count = self._fitting(options, capacity)
             if fitting.shape[1] >= min(count / 2, _ENOUGH):
                 break
-        largest = np.argsort(-np.log(fitting).sum(0), kind="stable")[:most]
-        return np.vstack([fitting[:, largest], np.repeat(np.array(split, np.int64)[:, None], len(largest), 1)])
+        return _with_split(fitting[:, np.argsort(-np.log(fitting).sum(0), kind="stable")[:most]], split)
 
     def _neighbours(self, candidate: np.ndarray) -> np.ndarray:
         moves = _moves(self.rank, tuple(axis for axis in range(self.rank) if axis not in self.space.fixed))
@@ -95,6 +95,29 @@ class Search:
             sizes = self.space.sizes(axis, int(candidate[self.rank + axis]))
             near[axis] = np.take(sizes, bisect_left(sizes, candidate[axis]) + moves[axis], mode="clip")
         return near
+
+    def _thin(self, candidate: np.ndarray, capacity: Numbers) -> np.ndarray:
+        """When DRAM sets the pace, results are best given nearly all the room, even if that wastes the array."""
+        split, summed = tuple(candidate[self.rank :].tolist()), np.array(self.plan.summed, bool)
+        options = []
+        for axis, share in enumerate(split):
+            sizes, least = self.space.sizes(axis, share), self.space.least_efficient(axis)
+            thin = tuple(size for size in sizes if size in (least, least // 2, least // 4))
+            options.append((thin or sizes[-1:]) if summed[axis] else sizes)
+        fitting = self._fitting(options, capacity)[0]
+        # Operands are read again for each tile of results.
+        reloads = (1 / np.stack([fitting[axes].prod(0) for axes in self._sides])).sum(0)
+        return _with_split(fitting[:, np.argsort(reloads, kind="stable")[: _PRICED // 4]], split)
+
+    @functools.cached_property
+    def _sides(self) -> list[list[int]]:
+        """A product's row axes and column axes."""
+        return self.plan.classes(self.plan.product)[1:3] if self.plan.product else []
+
+    def _resplit(self, candidate: np.ndarray) -> np.ndarray:
+        """The same tiles among other cores. Traffic then depends on the tiles alone, and fewer cores may do better."""
+        splits = np.array(self.space.splits[:: len(self.space.splits) // _PRICED * 4 + 1], np.int64).T
+        return np.vstack([np.repeat(candidate[: self.rank, None], splits.shape[1], 1), splits])
 
     def best(self, capacity: Numbers, read_once: bool) -> Tiling | None:
         """None if no tiling fits."""
@@ -114,7 +137,10 @@ class Search:
             # The best of each way to loop, since steps rarely lead from one to another.
             ways = results[ranked, ranking.ORDER] * len(self.space.stays) + results[ranked, ranking.STAYS]
             firsts = np.sort(np.unique(ways, return_index=True)[1])[: 1 if climb else _SEEDS]
-            candidates = np.hstack([self._neighbours(candidates[:, ranked[first]]) for first in firsts])
+            leader, further = candidates[:, ranked[0]], []
+            if self.plan.product and found.memory > _STARVED * found.cycles:
+                further = [self._resplit(leader)] if climb else [self._resplit(leader), self._thin(leader, capacity)]
+            candidates = np.hstack([*(self._neighbours(candidates[:, ranked[first]]) for first in firsts), *further])
         return found
 
     def _tiling(self, candidate: np.ndarray, result: np.ndarray) -> Tiling:
@@ -128,6 +154,7 @@ class Search:
             self.space.depths[depths],
             float(result[ranking.CYCLES]),
             float(result[ranking.SCORE]),
+            float(result[ranking.MEMORY]),
             tuple(map(int, result[ranking.FOOTPRINT :])),
         )
 
@@ -144,6 +171,10 @@ class Search:
             f"does not fit scratchpad {name!r}: {int(need):,} B needed and {room:,} B available, "
             f"for {'its pinned' if self.is_pinned else 'its smallest'} tiles of {', '.join(tiles)}"
         )
+
+
+def _with_split(sizes: np.ndarray, split: Numbers) -> np.ndarray:
+    return np.vstack([sizes, np.repeat(np.array(split, np.int64)[:, None], sizes.shape[1], 1)])
 
 
 @functools.lru_cache(256)

@@ -47,7 +47,7 @@ def prepare(nest: Nest) -> None:
     written = {*nest.address.terms, *indexed, *nest.scattered_axes()}
     results = [axis for axis in nest.axes if axis in written]
     if root.kind is Kind.LOAD:
-        strides = [abs(root.address.terms.get(axis, 0)) for axis in results]
+        strides = [abs(root.address.terms.get(axis, 0)) or math.inf for axis in results]
         dense = all([*span.form.terms.values()] in ([], [1]) for span in root.index.spans)
         direct = dense and strides == sorted(strides, reverse=True)
     else:

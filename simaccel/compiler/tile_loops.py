@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -69,6 +69,7 @@ class TileLoops:
         self._order, self._trips = np.array(tiling.order, np.int64), np.array(trips, np.int64)
         self.results = frozenset(axis for axis in range(len(trips)) if not plan.summed[axis])
         self.slots: dict[Tile, tuple[Buffer, Loop | None]] = {}
+        self.originals: dict[Tile, Buffer] = {}  # what the copies in a shared scratchpad are copies of
         # Widest elements first, so that every tile is aligned with no gaps.
         for number, (tile, stage) in enumerate(sorted(plan.owners.items(), key=lambda owned: -owned[0].dtype.bits)):
             self._allocate(tile, stage, f"{name}.tile{number}", floors)
@@ -91,6 +92,9 @@ class TileLoops:
             slots if self._passes(stage) else 1 if tile.group == SINGLE or level < 0 else self.tiling.depths[tile.group]
         )
         shape = tuple(tile.shape(self.plan.extents if tile.entire else self.tiling.sizes))
+        if tile.copy_of is not None:
+            self.originals[tile] = self._original(tile.copy_of)
+            shape = self.originals[tile].shape
         assert tile.memory is not None
         buffer = Buffer(name, tile.memory, floors[tile.memory], tile.dtype, shape, depth)
         floors[tile.memory] = buffer.end
@@ -104,11 +108,11 @@ class TileLoops:
         loads = [stage for stage in self.plan.stages if stage.action == "load" and not stage.late]
         loads.sort(key=lambda stage: stage.home.is_packed != self.memories.prefetch)
         # A load with one slot waits for the step before, and would hold up any behind it.
-        loads.sort(key=lambda stage: self.slots[stage.output][0].depth == 1)
+        loads.sort(key=lambda stage: (not stage.output.copy_of, self.slots[stage.output][0].depth == 1))
         for stage in dict.fromkeys(loads + self.plan.stages):
             level = self._placement(stage.reach)[0]
             loop, command = self._loop_at(level), self._command(stage, level)
-            command.cores = self.cores
+            command.cores = self.cores[:1] if stage.output.copy_of else self.cores
             item = legalized(command, self.memories.hardware) if isinstance(command, c.Transfer) else command
             (late if stage.late and loop is last_result else early)[loop].append(item)
         inner: list[Item] = []
@@ -132,7 +136,8 @@ class TileLoops:
         """A tile as a compute command sees it."""
         strides = dict.fromkeys(axes, 0)
         if tile.is_home:
-            buffer, rotate, steps = self._home_buffer(tile), None, [dim.stride for dim in tile.dims]
+            buffer = None if tile.storage is None else self.memories.buffer(tile.storage)
+            rotate, steps = None, [dim.stride for dim in tile.dims]
         else:
             buffer, rotate = self.slots[tile]
             steps = row_major(buffer.shape)
@@ -149,9 +154,6 @@ class TileLoops:
     def _base(self, tile: Tile) -> Index:
         terms = tile.address.terms.items()
         return tile.address.constant + sum(self.memories.rounds[axis] * f for axis, f in terms if axis.counts_rounds)
-
-    def _home_buffer(self, tile: Tile) -> Buffer | None:
-        return None if tile.storage is None else self.memories.buffer(tile.storage)
 
     def _command(self, stage: Stage, level: int) -> Command:
         gate = self._gate(stage, level)
@@ -199,6 +201,9 @@ class TileLoops:
     def _load(self, stage: Stage, gate: Index) -> c.Copy:
         home, tile = stage.home, stage.output
         buffer, rotate = self.slots[tile]
+        if tile.copy_of is not None:
+            source, target = (Access(whole, 0, (1,)) for whole in (self.originals[tile], buffer))
+            return c.Copy(shape=(math.prod(buffer.shape),), source=source, target=target)
         sizes: Sequence[Index] = self.plan.extents if tile.entire else self.size
         starts: Sequence[Index] = [0] * len(sizes) if tile.entire else self.start
         dims, steps = [*home.dims], row_major(buffer.shape)
@@ -219,10 +224,11 @@ class TileLoops:
             shape.append(extent)
             before.append(under)
             after.append(above)
+        whole = self.slots[home.mirror][0] if home.mirror else self._original(home)
+        source = Access(whole, offset, tuple(dim.stride for dim in dims))
         if home.is_packed:
-            source = self._packed(home, buffer, tuple(steps))
-        else:
-            source = Access(self._home_buffer(home), offset, tuple(dim.stride for dim in dims))
+            between = zip((axis for axis in self.tiling.order if axis in home.axes), row_major(whole.shape))
+            source = Access(whole, sum((self.number[axis] * step for axis, step in between), 0), tuple(steps))
         copy = c.Copy(shape=tuple(shape), source=source, target=Access(buffer, 0, tuple(steps), rotate), store=False)
         if stage.value is not None and stage.value.index.is_padded:
             copy.before, copy.after, copy.value = tuple(before), tuple(after), stage.value.index.border
@@ -231,18 +237,16 @@ class TileLoops:
             copy.multicast = CORE.value - sum(self.coordinate[axis] * self.core_steps[axis] for axis in others)
         return copy
 
-    def _packed(self, home: Tile, slot: Buffer, steps: tuple[int, ...]) -> Access:
-        """A constant, laid out tile by tile in the order in which the loops read them."""
-        assert home.value is not None and home.value.data is not None and home.storage is not None
-        within = [dim.terms[0][0] for dim in home.dims]
-        own, between = (
-            [self.plan.numbers[axis] for axis in home.value.axes],
-            [a for a in self.tiling.order if a in within],
-        )
+    def _original(self, home: Tile) -> Buffer:
+        """A tensor's buffer. A constant is laid out tile by tile, in the order in which the loops read them."""
+        assert home.storage is not None
+        if home.value is None or home.value.data is None:
+            return self.memories.buffer(home.storage)
+        own = [self.plan.numbers[axis] for axis in home.value.axes]
+        between, within = [a for a in self.tiling.order if a in home.axes], [dim.terms[0][0] for dim in home.dims]
         extents, sizes = ([table[axis] for axis in own] for table in (self.plan.extents, self.tiling.sizes))
-        order = [own.index(axis) for axis in between + within]
-        data: Callable[[], np.ndarray] = functools.partial(packed_tiles, home.value.data, extents, sizes, order)
-        shape = (*(self.counts[axis] for axis in between), *slot.shape)
-        buffer = self.memories.constant(home.storage, Buffer("", c.DRAM, 0, home.dtype, shape, data=data))
-        offset = sum((self.number[axis] * step for axis, step in zip(between, row_major(shape))), 0)
-        return Access(buffer, offset, steps)
+        data = functools.partial(
+            packed_tiles, home.value.data, extents, sizes, [own.index(a) for a in between + within]
+        )
+        shape = (*(self.counts[axis] for axis in between), *home.shape(self.tiling.sizes))
+        return self.memories.constant(home.storage, Buffer("", c.DRAM, 0, home.dtype, shape, data=data))

@@ -56,6 +56,19 @@ def test_multicast_reads_shared_weights_once():
         assert result.dram_read_bytes == 64 * 32 + copies * 32 * 32
 
 
+@pytest.mark.parametrize("cores", [1, 4])
+def test_a_shared_scratchpad_spares_the_dram_repeated_reads(cores):
+    workload, pads = "gemm:m=100,n=110,k=90", {"spad": {"size": "2 KiB"}, "l2": {"size": "1 MiB", "shared": True}}
+    result = assert_correct(workload, chip(bandwidth="1 B/cycle", cores=cores, scratchpads=pads))
+    assert result.dram_read_bytes < 1.1 * 4 * (100 + 110) * 90
+    assert 2 * result.cycles < sa.simulate(workload, chip("2 KiB", bandwidth="1 B/cycle", cores=cores)).cycles
+
+
+def test_a_larger_array_is_no_slower_when_bandwidth_is_starved():
+    small, large = (sa.simulate("gemm:m=256,n=256,k=256", chip("64 KiB", n, "8 B/cycle")).cycles for n in (16, 32))
+    assert large < 1.02 * small
+
+
 def test_independent_branches_run_side_by_side():
     graph = sa.Graph()
     for name in "ab":
