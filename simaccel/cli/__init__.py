@@ -70,7 +70,7 @@ def invoke(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # imports and compilation make many objects and next to no garbage
+    gc.set_threshold(500_000)  # imports and compilation make many objects and next to no garbage
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or idle BLAS threads spin through a short run
     status = invoke(sys.argv[1:])
     gc.freeze()  # spares a last collection at exit
