@@ -95,6 +95,7 @@ class _RegionBuilder:
         self.uses: defaultdict[Tensor, list[Use]] = defaultdict(list)
         self.fuser = Fuser(Affinity(nodes, results), scheduler.policy, self.uses)
         self.stored = set(results)
+        self.first = nodes[0].serial if nodes else 0  # older nodes lie outside the region
         self.made: list[Storage] = []
 
     def tasks(self) -> list[Task]:
@@ -186,7 +187,7 @@ class _RegionBuilder:
     def _store(self, node: Node, target: Storage) -> list[Task]:
         primitive = node.primitive
         if isinstance(primitive, p.Concat):
-            return self._concat(node, primitive.axis, target)
+            return self._concat(node, primitive.axis, target, [0] * len(target.shape))
         if isinstance(primitive, p.Scatter):
             return self._scatter(node, primitive, target)
         if isinstance(primitive, p.Repeat):
@@ -211,11 +212,13 @@ class _RegionBuilder:
         target.keep_row_major()
         return [*tasks, Tiled(node, source, target)]
 
-    def _concat(self, node: Node, axis: int, target: Storage) -> list[Task]:
+    def _concat(self, node: Node, axis: int, target: Storage, origin: list[int]) -> list[Task]:
         tasks: list[Task] = []
-        origin = [0] * len(target.shape)
         for part in node.inputs:
-            if part.size:
+            only_here = len(self.fuser.affinity.readers[part]) == 1 and part not in self.stored
+            if isinstance(inner := part.node.primitive, p.Concat) and only_here and part.node.serial >= self.first:
+                tasks += self._concat(part.node, inner.axis, target, [*origin])
+            elif part.size:
                 nest, use = open_nest(target, part.shape, origin)
                 nest.nodes.append(node)
                 self.uses[part].append(use)

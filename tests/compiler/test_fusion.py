@@ -105,6 +105,11 @@ def test_a_constant_keeps_the_value_that_it_was_given():
     assert result.outputs["y"].tolist() == [[18, 18, 18]]
 
 
+def test_a_concat_inside_another_is_written_in_place():
+    graph = graph_of(lambda a, b, c: ops.concat([c, ops.concat([a, b], 1)], 0), (2, 3), (2, 5), (4, 8))
+    assert assert_correct(graph, without()).dram_write_bytes == 6 * 8 * 4
+
+
 def test_a_repeated_source_is_read_once():
     assert assert_correct(graph_of(lambda x: ops.repeat(x, [64, 1]), (1, 64)), chip()).dram_read_bytes == 64 * 4
 
