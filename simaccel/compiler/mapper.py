@@ -15,6 +15,7 @@ from simaccel.errors import MappingError
 from simaccel.hardware import Hardware, costs
 from simaccel.program.commands import DRAM
 
+_WORTH_COPYING = 0.9  # of the score: a smaller gain may be the estimate's error
 _REREAD = 1.2  # times the traffic of moving each tensor once
 
 Capacity = tuple[int, ...]  # the bytes of each scratchpad that tiles may use
@@ -110,7 +111,8 @@ class Mapper:
             once = sum(tile_bytes(plan, home, plan.extents) for home in homes) / costs.dram_bandwidth(self.hardware)
             choices *= tiling.memory > max(once * _REREAD, tiling.cycles / 2)
         for variant in filter(None, (mirrored(plan, max(shared)[1], groups) for groups in choices)):
-            if found := self._tile(variant, pins, capacity, read_once=False):
+            found = self._tile(variant, pins, capacity, read_once=False)
+            if found and (pins.shared or found.score < _WORTH_COPYING * tiling.score):
                 options.append(Mapped(variant, found))
         if not options:
             raise MappingError(

@@ -168,7 +168,8 @@ class Prices:
             halos = [axis for dim in home.dims if len(dim.terms) > 1 for axis, _ in dim.terms]
             row[p.OVERLAPS] = _product(self.tiles, halos) > 1
         for tile in (*stage.inputs[:1], stage.output):
-            self._charge_port(row, tile, size * filled)
+            if tile.memory in self.ports:
+                self._charge_port(row, tile, size * filled * costs.beat_factor(hardware, tile.memory))
 
     def _compute(self, stage: Stage, row: np.ndarray) -> None:
         # A last tile may cost more than its share, so each ragged axis is priced with its last size too.

@@ -83,7 +83,7 @@ def _chains(
     tasks: Sequence[Task], products: Sequence[Nest], hardware: Hardware, mapped: Callable[[Nest], Mapped | None]
 ) -> Iterator[Proposal]:
     """Where a product's result is too large to stay on chip, and goes to the next, perhaps by way of a softmax."""
-    room = max(pad.size for pad in hardware.scratchpads.values()) / 2
+    room = max(pad.size for pad in hardware.scratchpads.values() if not pad.shared) / 2
     nests = [task for task in tasks if isinstance(task, Nest)]
     makers = {nest.target.home: nest for nest in nests if not nest.target.home.external}
     users = Counter(storage for nest in nests for storage in own_storages(nest))

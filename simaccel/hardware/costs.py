@@ -112,6 +112,14 @@ def port_cycles(hw: Hardware, scratchpad: str, size: Counts) -> Counts:
     return size / (pad.bandwidth * pad.ports)
 
 
+def beat_factor(hw: Hardware, scratchpad: str) -> float:
+    """How many times its bytes a transfer takes of a port: a DMA channel's beat holds a whole bank, however wide."""
+    pad = hw.scratchpads[scratchpad]
+    if pad.banks is None or pad.bandwidth == math.inf:
+        return 1.0
+    return max(pad.bandwidth / pad.banks / hw.dma.bandwidth, 1.0)
+
+
 def conflict_factor(hw: Hardware, scratchpad: str, run_bytes: Counts, pitch_bytes: Counts) -> Counts:
     """How many times longer a port takes over runs that lie `pitch_bytes` apart than over contiguous bytes.
 
@@ -168,10 +176,11 @@ def transfer_cost(
     shared = [pad for pad in pads if hw.scratchpads[pad].shared]
     in_dram, size = len(sides) - len(pads), runs * run_bytes
     stream = hw.dma.cycles(runs, run_bytes)
-    memory = sum(port_cycles(hw, pad, size) for pad in shared) + 0.0 * size
+    memory = sum(port_cycles(hw, pad, size * beat_factor(hw, pad)) for pad in shared) + 0.0 * size
     for pad in pads:
-        stream = np.maximum(stream, size / hw.scratchpads[pad].bandwidth)
-        stream = np.maximum(stream, port_cycles(hw, pad, size * pads.count(pad)))
+        held = size * beat_factor(hw, pad)
+        stream = np.maximum(stream, held / hw.scratchpads[pad].bandwidth)
+        stream = np.maximum(stream, port_cycles(hw, pad, held * pads.count(pad)))
     round_trip = 0.0
     if len(pads) > len(shared) and (in_dram or shared):
         stream = np.maximum(stream, size / hw.interconnect.bandwidth)

@@ -22,7 +22,7 @@ from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk
 from simaccel.timing.cache import LastLevelCache
 from simaccel.timing.dram import AXES, CYCLES, RUN_BYTES
-from simaccel.timing.fabric import ASKS, COMPUTE, MATMUL, UNSTOPPABLE, USE
+from simaccel.timing.fabric import ASKS, COMPUTE, MATMUL, TRANSFER, UNSTOPPABLE, USE
 from simaccel.timing.geometry import Geometry, measure
 from simaccel.timing.result import CAUSES
 
@@ -205,6 +205,8 @@ class Demands:
                 here = np.nonzero((operand[:, :, t.MEMORY] == number) & (demand.traffic > 0))
                 size = operand[:, :, t.BITS][here] / 8
                 factor = costs.conflict_factor(hw, name, geometry.run[here] * size, geometry.pitch[here] * size)
+                moves = demand.asks["priority"][here[0]] == TRANSFER
+                factor = np.maximum(factor, moves * costs.beat_factor(hw, name))
                 cycles = costs.port_cycles(hw, name, demand.traffic[here] * factor)
                 ports["resource"][here] = _DMA + number * hw.cores + np.maximum(home[here], 0)
                 ports["cycles"][here] = cycles

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import math
 from collections.abc import Iterator
 
 from simaccel.hardware.dram import BankedDram
@@ -33,6 +34,9 @@ def notes(demands: Demands, timing: Timing, timed_commands: int, thinning: int, 
     for name, pad in hw.scratchpads.items():
         if pad.bandwidth == math.inf and (pad.banks or pad.ports > 1):
             yield f"The banks and ports of {name} limit nothing, as it has no bandwidth."
+    for name, pad in hw.scratchpads.items():
+        if pad.bandwidth == math.inf and (pad.banks or pad.ports > 1):
+            yield f"Scratchpad {name!r} has no bandwidth, so its banks and ports limit nothing."
     if hw.host:
         works = [work for work in map(work_of, commands) if isinstance(work, VectorWork)]
         if lacking := sorted({name for work in works for name in hw.vector.missing(*work)}):

@@ -178,6 +178,15 @@ def test_compute_gets_what_a_transfer_leaves_of_a_port():
     assert run(machine(scratchpads=spad(bandwidth="64 B/cycle", ports=2)), vector(400), load(6400)).cycles == 100
 
 
+@pytest.mark.parametrize(("banks", "cycles"), [(4, 125), (1, 200)])
+def test_a_narrow_beat_holds_a_whole_bank(banks, cycles):
+    """The load takes 100 beats of 16 bytes. The vector command needs all of the port for 100 cycles."""
+    hw = machine(
+        scratchpads=spad(bandwidth="64 B/cycle", banks=banks), dma={"bandwidth": "16 B/cycle"}, vector={"lanes": 8}
+    )
+    assert run(hw, vector(800), load(1600)).cycles == cycles
+
+
 def test_the_matrix_unit_is_served_before_the_vector_unit():
     """The matmul moves 400 + 16 + 1,600 bytes in its 100 cycles, and the vector command 3,200 in all."""
     timing = run(machine(scratchpads=spad(bandwidth="32 B/cycle")), matmul(100, 4, 4), vector(400), keep_runs=True)
