@@ -125,10 +125,12 @@ def computing(bench: Bench) -> Iterator[Figure]:
 
 
 def loop(bench: Bench) -> Iterator[Figure]:
+    """On fixed DRAM: banked DRAM takes its time by the byte, not by the command."""
     for workload, config, overrides in timing_loop.CASES:
-        hw = load_config(config, overrides)
+        if (hw := load_config(config, overrides)).dram.kind != "fixed":
+            continue
         pace = timing_loop.measure(workload, hw)
-        work = f"`{workload}` on `{config}`, {hw.dram.kind} DRAM: commands timed for each bare SimPy time-out"
+        work = f"`{workload}` on `{config}`, fixed DRAM: commands timed for each bare SimPy time-out"
         yield Figure(work, f"{pace.commands:,} commands in {pace.exact_seconds:.3g} s", pace.per_timeout, ">=", 0.2)
 
 
