@@ -17,11 +17,11 @@ matrix:
   pass_rows: 128   # assumed: one tap of a convolution at a time
   rates:
     bfloat16: 1   # published
-    float32: 0.9457   # calibrated: operands are narrowed on their way in
+    float32: 0.9461   # calibrated: operands are narrowed on their way in
 vector:
   lanes: 128   # published
-  rates: {alu: 1.744, reduce: 1.744, divide: 1.744, special: 1.744}   # calibrated, as one number
+  rates: {alu: 1.749, reduce: 1.749, divide: 1.749, special: 1.749}   # calibrated, as one number
 software:
-  launch: 741.8 cycles   # calibrated
-  narrow_penalty: 1.579   # calibrated
+  launch: 732.5 cycles   # calibrated
+  narrow_penalty: 1.577   # calibrated
   unfused: [rows, residency]   # chosen to suit the measurements: norms and softmax take several passes through HBM

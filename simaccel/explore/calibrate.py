@@ -35,6 +35,11 @@ _ENOUGH = 0.01  # a step that gains less of the error is the last
 _SLACK = 1.03  # a loss within this factor is no worse, but for noise
 
 
+def _ratio(errors: np.ndarray) -> np.ndarray:
+    """Turns errors of logarithms into the relative ones that are reported, as far as a factor of two either way."""
+    return np.exp(errors).clip(0.5, 2)
+
+
 class _Key(NamedTuple):
     """Keys whose names are joined by `+` share one value."""
 
@@ -97,7 +102,8 @@ class _Problem:
 
     def loss(self, point: np.ndarray, rows: np.ndarray) -> float:
         try:
-            error = self.weights(rows) @ np.hypot(self.errors(point, rows), _NOISE)
+            errors = self.errors(point, rows)
+            error = self.weights(rows) @ (np.hypot(errors, _NOISE) * _ratio(errors) ** 0.5)
         except (ConfigError, MappingError):  # no such chip, or none that runs the workload
             return math.inf
         return float(error * (1 + _PULL * point @ point))
@@ -118,7 +124,7 @@ class _Problem:
         errors, weights, step = self.errors(point, rows), self.weights(rows), np.zeros(len(point))
         for _ in range(30):
             sizes = np.hypot(errors + slopes @ step, _NOISE)
-            weighted, pull = slopes.T * (weights / sizes), 2 * _PULL * weights @ sizes
+            weighted, pull = slopes.T * (weights * _ratio(errors + slopes @ step) / sizes), 2 * _PULL * weights @ sizes
             normal = weighted @ slopes + (pull + damping) * np.eye(len(point))
             step = np.linalg.solve(normal, -weighted @ errors - pull * point)
         return point + step / max(1, np.abs(step).max() / _LONGEST_STEP)
