@@ -223,7 +223,7 @@ with on_compile(events.append):
 def test_a_kernel_compiles_once_for_each_version_of_its_source(tmp_path):
     def run(value, cache):
         (tmp_path / "script.py").write_text(KERNEL.format(value))
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "TMPDIR": str(tmp_path)}
         return subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment, text=True).strip()
 
     assert run(1, tmp_path / "cache") == "1 [True, False]"
