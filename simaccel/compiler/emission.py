@@ -14,6 +14,7 @@ from simaccel.compiler.nest import Assertion, Checkpoint, Choice, Nest, Rounds, 
 from simaccel.compiler.plan import GROUPS
 from simaccel.compiler.residency import Placer
 from simaccel.compiler.schedule import Schedule
+from simaccel.compiler.staging import is_remote
 from simaccel.compiler.tile_loops import TileLoops
 from simaccel.compiler.transfers import counted_loop, repeat
 from simaccel.errors import MappingError
@@ -26,7 +27,7 @@ _DRAM_ALIGNMENT = 256  # a whole number of any device's bursts
 
 class Emitter:
     def __init__(self, placer: Placer, prefetch: bool) -> None:
-        self.placer, self.mapped, self.prefetch = placer, placer.chosen, prefetch
+        self.placer, self.prefetch = placer, prefetch
         self.hardware = placer.mapper.hardware
         self.rounds: dict[Axis, Index] = {}
         self.buffers: dict[Storage, Buffer] = {}
@@ -65,11 +66,7 @@ class Emitter:
                 return self.constant(storage, buffer)
             buffer.name = self._unique(storage.name)
             buffer.memory, buffer.address = self.placer.places.get(storage) or (DRAM, self.addresses[storage])
-            if (
-                buffer.memory != DRAM
-                and self.hardware.cores > 1
-                and not self.hardware.scratchpads[buffer.memory].shared
-            ):
+            if is_remote(self.hardware, buffer.memory):
                 buffer.core = 0
         return self.buffers[storage]
 
@@ -122,7 +119,7 @@ class Emitter:
         return self._rounds(task)
 
     def _estimate(self, tasks: Sequence[Task]) -> float:
-        own = (self.mapped[task].tiling.cycles for task in tasks if isinstance(task, Nest))
+        own = (self.placer.chosen[task].tiling.cycles for task in tasks if isinstance(task, Nest))
         inner = (
             max(task.limit or 1, 0) * self._estimate(task.body)
             if isinstance(task, Rounds)
@@ -165,7 +162,7 @@ class Emitter:
         return first
 
     def _nest(self, nest: Nest, layer: Layer) -> list[Item]:
-        mapped = self.mapped[nest]
+        mapped = self.placer.chosen[nest]
         tiling, capacity = mapped.tiling, self.placer.capacity(nest)
         # Layers take the two ends of the free space in turn, so that one can load while the one before still runs.
         self.nests += 1

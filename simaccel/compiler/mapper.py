@@ -103,21 +103,21 @@ class Mapper:
             raise MappingError("is mapped through a shared scratchpad, and there is none")
         if not shared or plan.product is None or pins.shared == ():
             return direct
-        options, choices = [direct], [{A, B}, {A}, {B}]
+        room, pad_name = max(shared)
         if pins.shared:
-            options, choices = [], [{*map(GROUPS.index, pins.shared)}]
+            options, choices = list[Mapped](), [{*map(GROUPS.index, pins.shared)}]
         else:
             homes = [stage.home for stage in plan.stages if stage.action in TRANSFERS and stage.home.memory == DRAM]
             once = sum(tile_bytes(plan, home, plan.extents) for home in homes) / costs.dram_bandwidth(self.hardware)
-            choices *= tiling.memory > max(once * _REREAD, tiling.cycles / 2)
-        for variant in filter(None, (mirrored(plan, max(shared)[1], groups) for groups in choices)):
+            if tiling.memory <= max(once * _REREAD, tiling.cycles / 2):
+                return direct
+            options, choices = [direct], [{A, B}, {A}, {B}]
+        for variant in filter(None, (mirrored(plan, pad_name, groups) for groups in choices)):
             found = self._tile(variant, pins, capacity, read_once=False)
             if found and (pins.shared or found.score < _WORTH_COPYING * tiling.score):
                 options.append(Mapped(variant, found))
         if not options:
-            raise MappingError(
-                f"cannot have {', '.join(pins.shared or ())} in {max(shared)[0]:,} B of {max(shared)[1]!r}"
-            )
+            raise MappingError(f"cannot have {', '.join(pins.shared or ())} in {room:,} B of {pad_name!r}")
         return min(options, key=_score)
 
     def refusal(self, plan: Plan, pins: Pins) -> MappingError:

@@ -14,6 +14,7 @@ from simaccel.compiler import pipeline as p
 from simaccel.compiler.plan import TRANSFERS, Dim, Plan, Sizes, Stage, Tile
 from simaccel.dtypes import DType
 from simaccel.hardware import Hardware, costs
+from simaccel.integers import ceil_div
 from simaccel.program.commands import DRAM
 
 
@@ -31,7 +32,7 @@ def _elements(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
     if home is None or home.storage is None:
         return math.prod(tile.shape(plan.extents if tile.entire else sizes))
     if home.is_packed:
-        return math.prod(-(-plan.extents[axis] // sizes[axis]) * sizes[axis] for axis in home.axes)
+        return math.prod(ceil_div(plan.extents[axis], sizes[axis]) * sizes[axis] for axis in home.axes)
     return math.prod(home.storage.shape)
 
 

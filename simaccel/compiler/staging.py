@@ -31,6 +31,11 @@ def scratchpad_for(hardware: Hardware) -> dict[str, str]:
     return chosen
 
 
+def is_remote(hardware: Hardware, memory: str) -> bool:
+    """Whether a tensor there lies in the first core's own scratchpad, which the other cores must reach by DMA."""
+    return memory != DRAM and hardware.cores > 1 and not hardware.scratchpads[memory].shared
+
+
 def prepare(nest: Nest) -> None:
     """Add the moves that commands need: operands must be tiles, and a result must lie as its target does."""
 
@@ -129,7 +134,7 @@ class _Stager:
         dims += [Dim(((self.number[a], 1),), strides[a]) for a in axes if strides.get(a) and a not in tied]
         dims.sort(key=lambda dim: -abs(dim.stride) or -(2**62))
         memory = self.homes(storage)
-        remote = memory != DRAM and self.hardware.cores > 1 and not self.hardware.scratchpads[memory].shared
+        remote = is_remote(self.hardware, memory)
         return Tile(storage.dtype, tuple(dims), memory, is_home=True, remote=remote, address=address, storage=storage)
 
     def _is_near(self, home: Tile, role: str | None) -> bool:

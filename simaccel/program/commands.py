@@ -15,9 +15,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from simaccel.dtypes import DType
+from simaccel.hardware.costs import DRAM
 from simaccel.program.expr import Index, Variable
 
-DRAM = "dram"
 Number = int | float
 
 
