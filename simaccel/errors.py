@@ -33,3 +33,9 @@ class CheckError(SimaccelError, AssertionError):
     """Simulated values differ from the reference."""
 
     exit_status = 1
+
+
+def expect(condition: object, message: str) -> None:
+    """Refuse the workload unless the condition holds."""
+    if not condition:
+        raise WorkloadError(message)

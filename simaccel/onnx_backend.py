@@ -11,9 +11,8 @@ import onnx
 from onnx.backend import base
 
 from simaccel.api import simulate
-from simaccel.errors import UnsupportedError
+from simaccel.errors import UnsupportedError, expect
 from simaccel.frontends.onnx.types import declaration
-from simaccel.graph.primitives import expect
 from simaccel.hardware import Hardware, load_config
 
 __all__ = ["Backend", "PreparedModel", "prepare", "run_model", "run_node", "supports_device"]

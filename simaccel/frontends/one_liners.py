@@ -8,13 +8,13 @@ from typing import Any
 
 from simaccel import ops
 from simaccel.dtypes import DType, as_dtype
+from simaccel.errors import expect
 from simaccel.frontends.arguments import read_pairs, whole_number
 from simaccel.frontends.builders import expect_no_dims
 from simaccel.frontends.precision.sparsity import Pruner
 from simaccel.frontends.precision.spec import parse_sparsity
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, origin
-from simaccel.graph.primitives import expect
 from simaccel.limits import MAX_MEMORY_BYTES
 
 _SHARED_KEYS = ("batch", "dtype", "weights", "sparsity")

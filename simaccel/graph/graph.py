@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from simaccel.dtypes import as_dtype
-from simaccel.graph.primitives import Input, Spec, expect
+from simaccel.errors import expect
+from simaccel.graph.primitives import Input, Spec
 from simaccel.graph.tensor import Node, Tensor, as_tensor, topological
 
 

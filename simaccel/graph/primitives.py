@@ -11,7 +11,7 @@ import numpy as np
 
 from simaccel import elementwise
 from simaccel.dtypes import DType
-from simaccel.errors import WorkloadError
+from simaccel.errors import WorkloadError, expect
 
 Shape = tuple[int, ...]
 
@@ -24,11 +24,6 @@ class Spec(NamedTuple):
 class Typed(Protocol):
     shape: Shape
     dtype: DType
-
-
-def expect(condition: object, message: str) -> None:
-    if not condition:
-        raise WorkloadError(message)
 
 
 class Primitive:

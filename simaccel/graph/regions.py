@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.graph.origin import serials
-from simaccel.graph.primitives import Input, Primitive, Spec, expect
+from simaccel.graph.primitives import Input, Primitive, Spec
 from simaccel.graph.tensor import Node, Tensor, as_tensor, topological
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from simaccel.dtypes import DType, as_dtype
 from simaccel.elementwise import OPERATIONS
-from simaccel.errors import WorkloadError
+from simaccel.errors import WorkloadError, expect
 from simaccel.graph import primitives as p
 from simaccel.graph.origin import Call, Origin, current_origin, operator, serials
-from simaccel.graph.primitives import Shape, Spec, expect
+from simaccel.graph.primitives import Shape, Spec
 from simaccel.limits import MAX_RANK
 
 

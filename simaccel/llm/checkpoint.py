@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from simaccel.dtypes import DType
-from simaccel.errors import WorkloadError
+from simaccel.errors import WorkloadError, expect
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Tensor, lazy_constant
-from simaccel.graph.primitives import expect
 from simaccel.llm.config import LanguageModel
 
 _GPT2_NAMES = {

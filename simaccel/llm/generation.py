@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simaccel.errors import ConfigError
+from simaccel.errors import ConfigError, expect
 from simaccel.files import StrPath
 from simaccel.frontends.arguments import whole_number
 from simaccel.frontends.precision import Precision, parse_precision
 from simaccel.frontends.weights import generator
-from simaccel.graph.primitives import expect
 from simaccel.hardware import load_config
 from simaccel.limits import MAX_CHIPS, MAX_LLM_TOKENS
 from simaccel.llm.checkpoint import Checkpoint, weights_of

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from simaccel.dtypes import DType
-from simaccel.errors import WorkloadError
+from simaccel.errors import WorkloadError, expect
 from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, inputs_behind, operator
-from simaccel.graph.primitives import Pad, Repeat, expect
+from simaccel.graph.primitives import Pad, Repeat
 from simaccel.graph.tensor import apply
 from simaccel.integers import ceil_div
 from simaccel.ops.indexing import as_type_of

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, operator
-from simaccel.graph.primitives import Concat, expect
+from simaccel.graph.primitives import Concat
 from simaccel.graph.tensor import apply
 from simaccel.ops.activations import softmax
 from simaccel.ops.linear import matmul, matmul_sums

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from simaccel.errors import expect
 from simaccel.graph import Node, Tensor, as_tensor, branch, constant, loop, operator
-from simaccel.graph.primitives import Input, Spec, expect
+from simaccel.graph.primitives import Input, Spec
 from simaccel.ops.assembling import counts
 from simaccel.ops.indexing import as_type_of, gather, scatter
 from simaccel.ops.pending import calls_back

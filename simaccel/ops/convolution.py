@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, operator
-from simaccel.graph.primitives import Pad, expect
+from simaccel.graph.primitives import Pad
 from simaccel.graph.tensor import apply, promote
 from simaccel.integers import ceil_div
 from simaccel.ops.normalization import per_channel

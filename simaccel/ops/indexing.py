@@ -10,9 +10,9 @@ import numpy as np
 
 from simaccel.dtypes import DType
 from simaccel.elementwise import REDUCTIONS
-from simaccel.errors import WorkloadError
+from simaccel.errors import WorkloadError, expect
 from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
-from simaccel.graph.primitives import Gather, Scatter, expect
+from simaccel.graph.primitives import Gather, Scatter
 from simaccel.graph.tensor import apply
 from simaccel.ops.requirements import require, sample_with
 from simaccel.ops.shapes import along, arange, expand_dims, positions, resized

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, operator
-from simaccel.graph.primitives import expect
 from simaccel.graph.tensor import broadcast_shape
 from simaccel.ops.quantization import finish, product
 from simaccel.ops.reductions import reduce_sum

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, fold
-from simaccel.graph.primitives import expect
 from simaccel.ops.math import float_operator, positive, rsqrt
 from simaccel.ops.pooling import slide, sweeps
 from simaccel.ops.reductions import Axes, reduce_mean, reduce_sum

@@ -15,10 +15,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from simaccel.errors import WorkloadError
+from simaccel.errors import WorkloadError, expect
 from simaccel.graph import Graph, Origin, Tensor, evaluate, inputs_behind, origin
 from simaccel.graph.origin import current_origin, serials
-from simaccel.graph.primitives import expect
 from simaccel.ops.trees import leaves, map_leaves
 
 _P = ParamSpec("_P")

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simaccel.elementwise import identity
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, operator
-from simaccel.graph.primitives import Pad, Window, expect
+from simaccel.graph.primitives import Pad, Window
 from simaccel.graph.tensor import apply
 from simaccel.ops.math import widen
 from simaccel.ops.reductions import reduce_max, reduce_mean, reduce_sum

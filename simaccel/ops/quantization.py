@@ -6,9 +6,10 @@ import math
 from typing import Any, NamedTuple
 
 from simaccel.dtypes import DType, as_dtype
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, fold, operator
 from simaccel.graph import primitives as p
-from simaccel.graph.primitives import Shape, expect
+from simaccel.graph.primitives import Shape
 from simaccel.graph.tensor import apply, promote
 from simaccel.integers import ceil_div
 from simaccel.ops.math import cast, positive, rint, value_at_hand, where, widen

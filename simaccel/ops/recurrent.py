@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, operator
-from simaccel.graph.primitives import expect
 from simaccel.ops.activations import sigmoid, softmax
 from simaccel.ops.control import scan
 from simaccel.ops.indexing import as_type_of, sequence_lengths

@@ -8,8 +8,9 @@ from typing import Any
 
 from simaccel.dtypes import DType
 from simaccel.elementwise import identity
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, operator
-from simaccel.graph.primitives import Pad, Reduce, Running, expect
+from simaccel.graph.primitives import Pad, Reduce, Running
 from simaccel.graph.tensor import apply
 from simaccel.ops.math import exp, float_operator, isinf, isnan, log, where, widen
 from simaccel.ops.shapes import positions

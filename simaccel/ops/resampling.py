@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, evaluate, operator
-from simaccel.graph.primitives import Window, expect
+from simaccel.graph.primitives import Window
 from simaccel.graph.tensor import apply
 from simaccel.integers import ceil_div
 from simaccel.limits import MAX_RESIZED_EXTENT

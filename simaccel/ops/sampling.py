@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, loop, operator
-from simaccel.graph.primitives import expect
 from simaccel.ops.assembling import pad
 from simaccel.ops.indexing import as_indices, gather, scatter
 from simaccel.ops.linear import einsum

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
-from simaccel.graph.primitives import Reduce, Running, expect
+from simaccel.graph.primitives import Reduce, Running
 from simaccel.graph.tensor import apply
 from simaccel.ops.assembling import counts
 from simaccel.ops.indexing import as_type_of, gather, scatter

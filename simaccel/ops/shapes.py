@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, elementwise, operator
-from simaccel.graph.primitives import Concat, Iota, expect
+from simaccel.graph.primitives import Concat, Iota
 from simaccel.graph.tensor import apply, promote
 
 __all__ = [

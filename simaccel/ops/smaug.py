@@ -9,8 +9,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor
-from simaccel.graph.primitives import expect
 from simaccel.ops import activations, math, pooling, shapes
 from simaccel.ops.assembling import pad, repeat
 from simaccel.ops.convolution import conv

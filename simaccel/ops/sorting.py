@@ -6,8 +6,8 @@ from typing import Any
 
 from simaccel.dtypes import DType
 from simaccel.elementwise import identity
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, loop, operator
-from simaccel.graph.primitives import expect
 from simaccel.ops.assembling import pad
 from simaccel.ops.indexing import dynamic_update, gather_elements, scatter_elements
 from simaccel.ops.math import bitcast, where, widen

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, lazy_constant, loop
-from simaccel.graph.primitives import Window, expect
+from simaccel.graph.primitives import Window
 from simaccel.graph.tensor import apply
 from simaccel.ops.assembling import pad
 from simaccel.ops.indexing import gather, gather_elements

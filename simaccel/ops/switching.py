@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.graph import Node, Tensor, as_tensor, branch, operator, topological
-from simaccel.graph.primitives import Require, expect
+from simaccel.graph.primitives import Require
 from simaccel.graph.rewrite import Rewriter, origin_of
 from simaccel.graph.tensor import apply
 

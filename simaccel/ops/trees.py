@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simaccel.graph.primitives import expect
+from simaccel.errors import expect
 
 
 def _is_plain(tree: Any) -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from simaccel import ops
+from simaccel.errors import expect
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, constant
-from simaccel.graph.primitives import expect
 from simaccel.integers import ceil_div
 
 BLANK, START, END = range(3)  # tokens; words follow

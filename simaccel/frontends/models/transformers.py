@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from simaccel import ops
+from simaccel.errors import expect
 from simaccel.frontends.models.layers import CLASSES, add, dense, join_heads, layer_norm, split_heads
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, origin
-from simaccel.graph.primitives import expect
 
 _HIDDEN, _HEADS, _BLOCKS = 768, 12, 12  # the base size of both models
 _VOCABULARY = 30_522

@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from simaccel.dtypes import DType
-from simaccel.errors import WorkloadError
+from simaccel.errors import WorkloadError, expect
 from simaccel.frontends.onnx.protos import TensorProto
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, constant, evaluate, lazy_constant, topological
-from simaccel.graph.primitives import expect
 
 _LISTED = {DType.FLOAT32: "float_data", DType.INT64: "int64_data"}  # common enough to spare the import of onnx
 _INDEX_LIST = 4096  # elements: longer than any shape or list of zero points

@@ -9,13 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from simaccel.errors import SimaccelError, UnsupportedError, WorkloadError
+from simaccel.errors import SimaccelError, UnsupportedError, WorkloadError, expect
 from simaccel.frontends.onnx.constants import Folder, Storage, folding_keeps_traffic
 from simaccel.frontends.onnx.functions import opsets_of, plain_domain, schema_with_body, standard_body
 from simaccel.frontends.onnx.protos import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 from simaccel.frontends.onnx.registry import Binding, OnnxNode, Subgraph, bindings
 from simaccel.graph import Tensor, as_tensor, origin
-from simaccel.graph.primitives import expect
 from simaccel.limits import MAX_ONNX_NESTING, MAX_ONNX_NODES
 
 # What a binding or the onnx library raises on a node whose inputs or attributes make no sense.

@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from simaccel.dtypes import DType
-from simaccel.errors import SimaccelError, UnsupportedError, WorkloadError
+from simaccel.errors import SimaccelError, UnsupportedError, WorkloadError, expect
 from simaccel.frontends.onnx import OnnxGraph
 from simaccel.frontends.onnx.constants import Storage
 from simaccel.frontends.onnx.functions import opsets_of
@@ -21,7 +21,6 @@ from simaccel.frontends.onnx.protos import ModelProto, ValueInfoProto
 from simaccel.frontends.onnx.registry import given_values, specialised_inputs
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor
-from simaccel.graph.primitives import expect
 
 NEWEST_OPSET = 29  # a later one may change what an operator means
 _NAMES_SHOWN = 5  # of the nodes that share one problem

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from simaccel.errors import expect
 from simaccel.frontends.precision.narrowed import Accuracy, NarrowedGraph
 from simaccel.frontends.precision.narrower import Narrower
 from simaccel.frontends.precision.sparsity import Pruner
 from simaccel.frontends.precision.spec import Precision, parse_precision
 from simaccel.graph import Graph
-from simaccel.graph.primitives import Contract, expect
+from simaccel.graph.primitives import Contract
 from simaccel.graph.rewrite import all_nodes
 
 __all__ = ["Accuracy", "NarrowedGraph", "Precision", "apply_precision", "parse_precision"]

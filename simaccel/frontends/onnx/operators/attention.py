@@ -7,10 +7,10 @@ from typing import Any
 
 from simaccel import ops
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.frontends.onnx.registry import OnnxNode, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor
-from simaccel.graph.primitives import expect
 
 
 def _heads(x: Tensor, count: int) -> Tensor:

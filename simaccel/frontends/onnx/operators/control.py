@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from simaccel import ops
 from simaccel.dtypes import DType
-from simaccel.errors import UnsupportedError, WorkloadError
+from simaccel.errors import UnsupportedError, WorkloadError, expect
 from simaccel.frontends.onnx.registry import OnnxNode, Subgraph, is_static, known, onnx_operator
 from simaccel.graph import Tensor, branch, constant, loop
-from simaccel.graph.primitives import expect
 from simaccel.ops.control import empty_stacks, stand_in
 from simaccel.ops.requirements import require
 

@@ -9,11 +9,10 @@ from typing import Any
 
 from simaccel import ops
 from simaccel.dtypes import DType
-from simaccel.errors import UnsupportedError
+from simaccel.errors import UnsupportedError, expect
 from simaccel.frontends.onnx.registry import OnnxNode, known, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, constant, elementwise, operator
-from simaccel.graph.primitives import expect
 from simaccel.ops.math import value_at_hand, value_range, widen
 from simaccel.ops.shapes import positions
 

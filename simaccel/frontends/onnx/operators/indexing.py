@@ -10,10 +10,10 @@ import numpy as np
 
 from simaccel import ops
 from simaccel.dtypes import DType
-from simaccel.errors import UnsupportedError
+from simaccel.errors import UnsupportedError, expect
 from simaccel.frontends.onnx.registry import is_static, known, onnx_operator
 from simaccel.graph import Tensor
-from simaccel.graph.primitives import Input, expect
+from simaccel.graph.primitives import Input
 from simaccel.ops.shapes import along, positions
 
 

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from simaccel import ops
-from simaccel.errors import UnsupportedError
+from simaccel.errors import UnsupportedError, expect
 from simaccel.frontends.onnx.registry import OnnxNode, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor
-from simaccel.graph.primitives import expect
 from simaccel.ops.math import widen
 from simaccel.ops.pooling import Sweep, slide, sweeps
 from simaccel.ops.quantization import product

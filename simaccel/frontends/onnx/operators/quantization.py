@@ -7,11 +7,11 @@ from typing import Any
 
 from simaccel import ops
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.frontends.onnx.operators import layers
 from simaccel.frontends.onnx.registry import OnnxNode, bindings, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, fold
-from simaccel.graph.primitives import expect
 from simaccel.ops.math import widen
 from simaccel.ops.quantization import subtract_zero_point
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from simaccel import ops
+from simaccel.errors import expect
 from simaccel.frontends.onnx.registry import OnnxNode, onnx_operator
 from simaccel.graph import Tensor, fold
-from simaccel.graph.primitives import expect
 
 # Each with the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {

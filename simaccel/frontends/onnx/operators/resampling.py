@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from simaccel import ops
+from simaccel.errors import expect
 from simaccel.frontends.onnx.operators.layers import padding_of
 from simaccel.frontends.onnx.registry import OnnxNode, integers, known, onnx_operator
 from simaccel.graph import Tensor
-from simaccel.graph.primitives import expect
 from simaccel.ops.math import widen
 from simaccel.ops.shapes import distinct_axes
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from simaccel import ops
 from simaccel.dtypes import DType
+from simaccel.errors import expect
 from simaccel.frontends.onnx.registry import OnnxNode, integers, is_static, known, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, constant
-from simaccel.graph.primitives import Map, Reshape, expect
+from simaccel.graph.primitives import Map, Reshape
 from simaccel.graph.tensor import broadcast_shape
 from simaccel.integers import ceil_div
 from simaccel.ops.requirements import require
