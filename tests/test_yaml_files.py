@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from simaccel.errors import ConfigError, WorkloadError
 from simaccel.yaml_files import parse_yaml, read_yaml
@@ -15,6 +16,21 @@ def test_a_file_reads_the_same_however_it_is_saved(tmp_path, encoding):
 
 def test_numbers_mean_what_they_look_like():
     assert parse_yaml("[2:4, 016, 0x10, 1e-3, 1_000, 2024-01-02]", "text") == ["2:4", 16, 16, 0.001, 1000, "2024-01-02"]
+    assert parse_yaml("1" + ":1" * 500 + ".0", "text") == "1" + ":1" * 500 + ".0"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "---\n# nothing",
+        "[0, '0', 0.0, -0.0, false, no, ~, '', 0, false, .inf, !!str 12, !!float '1', ! 12]",
+        "? a\n? b\nc: |\n  two\n  lines\nd: !!seq [!!map {}]",
+        "a: &a {x: 1}\nb: &b {x: 2, y: &y 3}\nc: {z: *y, <<: [*a, *b]}\nd: {'<<': *a}",
+    ],
+)
+def test_values_are_those_of_pyyaml(text):
+    assert repr(parse_yaml(text, "text")) == repr(yaml.safe_load(text))
 
 
 def test_a_merged_key_may_be_overridden():
@@ -29,11 +45,15 @@ def test_a_merged_key_may_be_overridden():
         ("a: !!int x", "cannot be read"),
         ("[" * 500 + "]" * 500, "nested over"),
         (BOMB, "aliases stand for"),
-        ("a: &a [*a]", "aliases stand for"),
+        ("a: &a [*a]", "names no value that ends before it"),
+        (f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * 60}*a{']' * 60}", "line 2: values are nested over"),
+        ("a: 1\n---\nb: 2", "line 2: a second document"),
+        ("[1]: 2", "cannot be a key"),
+        ("a: {<<: 1}", "takes a mapping"),
         ("a:\n\tb: 1", "line 2"),
         (b"a: \xff\xfe\x00", "not UTF-8"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_bad_text_is_refused(text, message):
     with pytest.raises(WorkloadError, match=message):
