@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from simaccel.check.cuts import Cut, find_cuts
-from simaccel.check.verdicts import END_TO_END_TOLERANCE, LAYER_TOLERANCE, Judge, Verdict, compare
+from simaccel.check.verdicts import END_TO_END_TOLERANCE, LAYER_TOLERANCE, EndToEndJudge, Judge, Verdict, compare
 from simaccel.dtypes import DType
 from simaccel.frontends.onnx import OnnxGraph
 from simaccel.graph import Graph, Tensor
@@ -68,11 +68,12 @@ def check_values(
             verdict = _verdict(judge, tensor, outputs[name], Cut(name, tensor, outputs[name]), theirs)
         check.record(verdict, layers.get(tensor), f"output {name!r}")
     if check.passed and len(made) > 1 and _is_unquantised(graph):
-        theirs, judge = theirs and _ask_runtime(graph, given, {}, check), Judge(given, given, END_TO_END_TOLERANCE)
-        for name, tensor in graph.outputs.items():
-            if tensor.dtype is DType.FLOAT32 and tensor not in given:
-                verdict = _verdict(judge, tensor, outputs[name], Cut(name, tensor, outputs[name]), theirs)
-                check.record(verdict, None, f"from end to end, output {name!r}")
+        ends = {name: end for name, end in graph.outputs.items() if end.dtype is DType.FLOAT32 and end not in given}
+        theirs = theirs and _ask_runtime(graph, given, {}, check)
+        judge = EndToEndJudge(given, given, END_TO_END_TOLERANCE, list(ends.values()))
+        for name, tensor in ends.items():
+            verdict = _verdict(judge, tensor, outputs[name], Cut(name, tensor, outputs[name]), theirs)
+            check.record(verdict, None, f"from end to end, output {name!r}")
     return check
 
 

@@ -19,6 +19,11 @@ class Cut(NamedTuple):
     value: np.ndarray
 
 
+def is_exchangeable(tensor: Tensor) -> bool:
+    """onnxruntime cannot exchange the types of ml_dtypes with NumPy."""
+    return tensor.dtype.numpy.isbuiltin == 1
+
+
 def _origin(tensor: Tensor, value: np.ndarray | None = None) -> tuple[Tensor, np.ndarray | None]:
     """Undo reshapes and transposes."""
     while isinstance(view := tensor.node.primitive, Reshape | Permute):
@@ -34,9 +39,8 @@ def find_cuts(graph: OnnxGraph, labelled: Mapping[Tensor, np.ndarray]) -> dict[T
     """For each labelled tensor that has one, the model's value with the same elements."""
     names: dict[Tensor, str] = {}
     for name, tensor in graph.values.items():
-        # onnxruntime cannot exchange the types of ml_dtypes with NumPy.
         computed = not tensor.is_constant and not isinstance(tensor.node.primitive, Input)
-        if computed and tensor.dtype.numpy.isbuiltin == 1:
+        if computed and is_exchangeable(tensor):
             names.setdefault(tensor, name)
     views = defaultdict(list)
     for tensor in names:

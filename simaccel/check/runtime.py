@@ -1,19 +1,21 @@
-"""onnxruntime as a reference: one session on the model, cut at every value that the simulation showed."""
+"""onnxruntime as a reference: the model, cut at every value that the simulation showed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper
 
+from simaccel.check.cuts import is_exchangeable
 from simaccel.frontends.onnx import OnnxGraph
-from simaccel.frontends.onnx.importer import subgraphs
+from simaccel.frontends.onnx.importer import _names_read, subgraphs
 from simaccel.frontends.onnx.types import declaration
 
 _FED = "/simulated"  # ends the name of the input that stands for a value where the model is cut
+_PIECE_NODES = 2000  # the time to make a session grows faster than its nodes, so a large model runs in pieces
 _BYTE_PRODUCTS = {"MatMulInteger", "QLinearMatMul", "QLinearConv", "QGemm"}
 
 
@@ -29,25 +31,52 @@ def run_cut(
         raise Unavailable("its int8 products saturate on this processor")
     if any(map(_is_dilated_same_pool, graph.model.graph.node)):
         raise Unavailable("it ignores the dilations of a pool with automatic padding")
-    model = onnx.ModelProto()
-    model.CopyFrom(graph.model)
-    body = model.graph
-    _read_fed_values(body, set(cuts))
-    for position in reversed(range(len(body.initializer))):
-        if body.initializer[position].name in inputs:
-            del body.initializer[position]
-    feed = {**inputs, **{name + _FED: array for name, array in cuts.items()}}
-    wanted = list(dict.fromkeys([*cuts, *graph.outputs]))
-    stored = [info for info in body.input if info.name not in inputs]
-    # Declared shapes go, as exporters often leave stale ones.
-    for field in ("input", "output", "value_info"):
-        body.ClearField(field)
-    body.input.extend([*stored, *(declaration(name, array) for name, array in feed.items())])
-    body.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
-    return dict(zip(wanted, _run(model, feed, wanted, str(graph.folder or ""))))
+    whole = graph.model.graph
+    constants = {proto.name: proto for proto in whole.initializer if proto.name not in inputs}
+    listed = {info.name: info for info in whole.input}
+    fed = {name + _FED: array for name, array in cuts.items()}
+    known, wanted = dict(inputs), {*cuts, *graph.outputs}
+    stored_outputs = [name for name in graph.outputs if name in constants]
+    for nodes, read_later in _pieces(graph):
+        model = onnx.ModelProto(
+            ir_version=graph.model.ir_version, opset_import=graph.model.opset_import, functions=graph.model.functions
+        )
+        body = model.graph
+        body.node.extend(nodes)
+        _read_fed_values(body, cuts.keys())
+        results = [name for node in nodes for name in node.output if name in wanted or name in read_later]
+        results += [name for name in stored_outputs if name not in known]
+        read = dict.fromkeys([*(name for node in body.node for name in _names_read(node)), *results])
+        feed = {name: values[name] for values in (known, fed) for name in read if name in values}
+        for name in filter(constants.__contains__, read):
+            body.initializer.append(constants[name])
+            body.input.extend([listed[name]] if name in listed else [])
+        # No declared shape is kept, as exporters often leave stale ones.
+        body.input.extend(declaration(name, array) for name, array in feed.items())
+        body.output.extend(onnx.ValueInfoProto(name=name) for name in results)
+        if results:
+            known.update(zip(results, _run(model, feed, results, str(graph.folder or ""))))
+    return {name: known[name] for name in wanted}
 
 
-def _read_fed_values(graph: onnx.GraphProto, names: set[str]) -> None:
+def _pieces(graph: OnnxGraph) -> Iterator[tuple[list[onnx.NodeProto], set[str]]]:
+    """The nodes that were imported, producers first, in runs; and which of each run's results a later one reads."""
+    producers = {name: number for number, node in enumerate(graph.model.graph.node) for name in node.output}
+    numbers = dict.fromkeys(producers[name] for name in graph.values if name in producers)
+    nodes = [graph.model.graph.node[number] for number in numbers]
+    last_read = {name: place for place, node in enumerate(nodes) for name in _names_read(node)}
+    first = held_until = 0
+    for place, node in enumerate(nodes):
+        for name in node.output:
+            if name in graph.values and not is_exchangeable(graph.values[name]):
+                held_until = max(held_until, last_read.get(name, 0))
+        if place >= max(first + _PIECE_NODES - 1, held_until):
+            piece, first = nodes[first : place + 1], place + 1
+            yield piece, {name for one in piece for name in one.output if last_read.get(name, 0) > place}
+    yield nodes[first:], set()
+
+
+def _read_fed_values(graph: onnx.GraphProto, names: Set[str]) -> None:
     for node in graph.node:
         node.input[:] = [name + _FED if name in names else name for name in node.input]
         for inner in subgraphs(node):

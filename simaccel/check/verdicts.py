@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,10 +66,10 @@ class Judge:
     tolerance: float
 
     def against_numpy(self, tensor: Tensor, got: np.ndarray) -> Verdict:
-        (expected,) = evaluate([tensor], _sources(tensor, self.known))
+        expected = self._expected(tensor)
         verdict = compare(got, expected, self._plain(tensor.dtype, expected))
         if verdict.difference:
-            return compare(got, expected, self._plain(tensor.dtype, expected) + _radius(tensor, self.known))
+            return compare(got, expected, self._plain(tensor.dtype, expected) + self._radius(tensor, self.known))
         return verdict
 
     def plainly_agrees(self, tensor: Tensor, got: np.ndarray, theirs: np.ndarray) -> Verdict:
@@ -76,7 +77,7 @@ class Judge:
 
     def means_the_same(self, tensor: Tensor, got: np.ndarray, theirs: np.ndarray) -> Verdict:
         """For a tensor that NumPy has found right: whether onnxruntime reads the model as the importer did."""
-        radius = _radius(tensor, self.fed)
+        radius = self._radius(tensor, self.fed)
         if tensor.dtype.is_float:
             share = max(_RUNTIME_SLACK, 8 * rounding_unit(tensor.dtype))
             slack = share * (np.abs(real(theirs)) + _typical(theirs, 0.9)) + _RUNTIME_FLOOR
@@ -86,11 +87,38 @@ class Judge:
             )  # a quantiser's tie
         return compare(got, theirs, 2 * radius + slack if theirs.shape == got.shape else 0)
 
+    def _expected(self, tensor: Tensor) -> np.ndarray:
+        return evaluate([tensor], _sources(tensor, self.known))[0]
+
+    def _radius(self, tensor: Tensor, start: Mapping[Tensor, np.ndarray]) -> Any:
+        return _radii([tensor], _sources(tensor, start))[0]
+
     def _plain(self, dtype: DType, expected: np.ndarray) -> Any:
         if not dtype.is_float:
             return 0
         share = self.tolerance * rounding_unit(dtype.accumulator) / rounding_unit(DType.FLOAT32)
         return share * np.abs(widen(expected)) + 10 * share * _typical(expected, 0.1)
+
+
+@dataclass(frozen=True)
+class EndToEndJudge(Judge):
+    """Goes through the whole graph once for all of `outputs`, however many they are."""
+
+    outputs: Sequence[Tensor]
+
+    def _expected(self, tensor: Tensor) -> np.ndarray:
+        return self._all_expected[tensor]
+
+    def _radius(self, tensor: Tensor, start: Mapping[Tensor, np.ndarray]) -> Any:
+        return self._all_radii[tensor]
+
+    @functools.cached_property
+    def _all_expected(self) -> dict[Tensor, np.ndarray]:
+        return dict(zip(self.outputs, evaluate(self.outputs, self.known)))
+
+    @functools.cached_property
+    def _all_radii(self) -> dict[Tensor, Any]:
+        return dict(zip(self.outputs, _radii(self.outputs, self.known)))
 
 
 def _sources(tensor: Tensor, known: Mapping[Tensor, np.ndarray]) -> dict[Tensor, np.ndarray]:
@@ -99,6 +127,6 @@ def _sources(tensor: Tensor, known: Mapping[Tensor, np.ndarray]) -> dict[Tensor,
     return {source: known[source] for node in nodes for source in node.inputs if source in known}
 
 
-def _radius(tensor: Tensor, known: Mapping[Tensor, np.ndarray]) -> Any:
-    (result,) = estimate([tensor], {source: Estimate(value) for source, value in _sources(tensor, known).items()})
-    return 0 if result.radius is None else result.radius
+def _radii(tensors: Sequence[Tensor], known: Mapping[Tensor, np.ndarray]) -> list[Any]:
+    results = estimate(tensors, {source: Estimate(value) for source, value in known.items()})
+    return [0 if result.radius is None else result.radius for result in results]
