@@ -89,12 +89,14 @@ class _Cache(caching.NullCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            stored = pickle.loads(self._path(sig, target_context).read_bytes())
+            content = self._path(sig, target_context).read_bytes()
+            stored = pickle.loads(content)
         except (OSError, EOFError, pickle.UnpicklingError):
             self._count(1)
             return None
-        # Compiled code needs only the runtime. Setting up the whole compiler would take longer than most runs.
-        rtsys.initialize(target_context)
+        # Setting up the whole compiler would take longer than most runs. Code needs only the runtime, if it calls that.
+        if b"NRT_" in content:
+            rtsys.initialize(target_context)
         return compiler.CompileResult._rebuild(target_context, *stored)
 
     def save_overload(self, sig: Any, cres: Any) -> None:

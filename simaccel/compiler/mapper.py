@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from simaccel.compiler.choices import NO_PINS, Pins
@@ -9,7 +10,7 @@ from simaccel.compiler.mirrors import mirrored
 from simaccel.compiler.nest import Nest
 from simaccel.compiler.plan import GROUPS, TRANSFERS, A, B, Homes, Plan, Tiling
 from simaccel.compiler.pricing import product_of, tile_bytes
-from simaccel.compiler.search import Search
+from simaccel.compiler.search import Leads, Search, fits
 from simaccel.compiler.staging import make_plan
 from simaccel.errors import MappingError
 from simaccel.hardware import Hardware, costs
@@ -30,27 +31,24 @@ def _score(mapped: Mapped) -> float:
     return mapped.tiling.score
 
 
-def _fits(needs: Capacity, capacity: Capacity) -> bool:
-    return all(need <= room for need, room in zip(needs, capacity))
-
-
 class Mapper:
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
         self.capacity: Capacity = tuple(pad.size for pad in hardware.scratchpads.values())
+        self._leads: dict[object, Leads] = defaultdict(Leads)
         self._searches: dict[object, tuple[Search, list[tuple[Capacity, bool, Tiling | None]]]] = {}
 
     def _search(self, plan: Plan, pins: Pins) -> tuple[Search, list[tuple[Capacity, bool, Tiling | None]]]:
         key = (plan.key, None if pins is NO_PINS else repr(pins))
         if key not in self._searches:
-            self._searches[key] = Search(plan, self.hardware, pins), []
+            self._searches[key] = Search(plan, self.hardware, pins, self._leads[plan.work, key[1]]), []
         return self._searches[key]
 
     def _tile(self, plan: Plan, pins: Pins, capacity: Capacity, read_once: bool) -> Tiling | None:
         search, known = self._search(plan, pins)
         for room, once, tiling in known:
             # The best for more room is the best for less too, if it fits.
-            if once == read_once and _fits(capacity, room) and (tiling is None or _fits(tiling.footprint, capacity)):
+            if once == read_once and fits(capacity, room) and (tiling is None or fits(tiling.footprint, capacity)):
                 return tiling
         known.append((capacity, read_once, search.best(capacity, read_once)))
         return known[-1][-1]
@@ -77,14 +75,14 @@ class Mapper:
     def fits(self, plan: Plan) -> bool:
         """Whether the smallest tiles fit."""
         smallest = [extent if whole else 1 for extent, whole in zip(plan.extents, plan.whole)]
-        return _fits(tuple(map(int, self._search(plan, NO_PINS)[0].needs(smallest))), self.capacity)
+        return fits(tuple(map(int, self._search(plan, NO_PINS)[0].needs(smallest))), self.capacity)
 
     def best(self, nest: Nest, plans: list[Plan], homes: Homes, pins: Pins, capacity: Capacity) -> Mapped | None:
         options = []
         for plan in plans:
             # A layer that fits on chip whole reads each operand once.
             whole = tuple(map(int, self._search(plan, pins)[0].needs([*plan.extents])))
-            read_once = self.hardware.cores == 1 and not pins.tile and _fits(whole, capacity)
+            read_once = self.hardware.cores == 1 and not pins.tile and fits(whole, capacity)
             variants = [plan]
             loads = (stage.home for stage in plan.stages if stage.action == "load")
             if read_once and any(len(dim.terms) > 1 for home in loads if home.memory == DRAM for dim in home.dims):

@@ -156,6 +156,14 @@ class Plan:
                 letters[axis] = letter
         return [x + str(letters[:axis].count(x)) * (letters.count(x) > 1) for axis, x in enumerate(letters)]
 
+    @property
+    def work(self) -> tuple[object, ...]:
+        """Equal for plans that do the same in the same loops, wherever their tensors lie. Epilogues may differ."""
+        main = [self.product] if self.product else [s for s in self.stages if s.action not in TRANSFERS] or self.stages
+        operands = [(s.action, tile.dtype, *(dim.terms for dim in tile.dims)) for s in main for tile in s.inputs]
+        whole_operands = [tile.serves for tile in self.owners if tile.entire]
+        return self.extents, self.summed, self.whole, self.ordered, *operands, *whole_operands
+
     @functools.cached_property
     def key(self) -> tuple[object, ...]:
         """Equal for plans that map alike."""

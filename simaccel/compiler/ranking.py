@@ -17,7 +17,7 @@ SCORE, CYCLES, MEMORY, ORDER, STAYS, DEPTHS, FOOTPRINT = range(7)
 # Among tilings that are nearly as fast, prefer fewer commands and less traffic. These are the prices, as parts of the
 # cycles for each doubling of the commands, and of the time that DRAM is busy.
 _COMMAND_PRICE, _TRAFFIC_PRICE = 0.004, 0.03
-_FORBIDDEN = 1e6
+FORBIDDEN = 1e6  # on the score of a tiling that reads an operand again where it must not
 _HOPELESS = 1.04  # times the best score so far: a candidate that cannot get under this is not looked into
 
 
@@ -160,7 +160,7 @@ def _choose(
                     continue
                 commands, rereads = _totals(stages, price, run, pace, options.stays[stay])
                 factor = 1 + _COMMAND_PRICE * math.log2(commands * cores)
-                factor *= _FORBIDDEN if options.read_once and rereads else 1.0
+                factor *= FORBIDDEN if options.read_once and rereads else 1.0
                 toll = _TRAFFIC_PRICE * pace[p.MEMORY]
                 # The shallowest buffers show whether any fit, and the deepest how fast any can be.
                 for trial in range(-2, len(options.depths)):

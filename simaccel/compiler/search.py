@@ -7,6 +7,7 @@ import itertools
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,16 +23,25 @@ from simaccel.integers import ceil_div
 _GRID = 30_000  # points, of which the largest that fit are priced:
 _PRICED = 700
 _ENOUGH = 24  # efficient tilings that fit, for no wasteful ones to be tried
-_SPLITS, _SEEDS, _CLIMBS = 4, 3, 6
+_SPLITS, _SEEDS, _CLIMBS, _FINALISTS = 4, 3, 6, 16
 _STARVED = 0.85  # of the cycles, for which DRAM is busy
 _WORTH_CLIMBING = 0.995  # of the score before
+
+
+@dataclass
+class Leads:
+    """What searches of the same work have found, with its tensors in other places or with other room."""
+
+    splits: list[Numbers] = field(default_factory=list)
+    finalists: dict[Numbers, None] = field(default_factory=dict)  # candidates, with the latest winner first
+    footprint: Numbers = ()  # of that winner
 
 
 class Search:
     """A candidate is a column: a tile size for each axis, then a split for each."""
 
-    def __init__(self, plan: Plan, hardware: Hardware, pins: Pins) -> None:
-        self.plan, self.hardware, self.rank = plan, hardware, len(plan.extents)
+    def __init__(self, plan: Plan, hardware: Hardware, pins: Pins, leads: Leads) -> None:
+        self.plan, self.hardware, self.rank, self.leads = plan, hardware, len(plan.extents), leads
         self.space, self.stages, self.is_pinned = Space(plan, hardware, pins), describe(plan, hardware), bool(pins.tile)
         self.unlimited = (math.inf,) * len(hardware.scratchpads)
 
@@ -53,7 +63,6 @@ class Search:
         uneven = (1 - prices.filled).sum(0)
         return ranking.choose(self.stages, prices.table, prices.tiles, splits, uneven, options, prune)
 
-    @functools.cached_property
     def _best_splits(self) -> list[Numbers]:
         """Judged with one tile a core, which shows their balance and their traffic."""
         splits = self.space.splits
@@ -71,10 +80,10 @@ class Search:
         count = math.prod(map(len, options))
         where = np.indices([*map(len, options)]).reshape(self.rank, count)
         grid = np.array([np.array(sizes)[picks] for sizes, picks in zip(options, where)], np.int64).reshape(where.shape)
-        fits = np.ones(count, bool)
+        has_room = np.ones(count, bool)
         for need, room in zip(self.needs(grid), capacity):
-            fits &= need <= room
-        return grid[:, fits], count
+            has_room &= need <= room
+        return grid[:, has_room], count
 
     def _grid(self, split: Numbers, capacity: Numbers, most: int) -> np.ndarray:
         every = [self.space.sizes(axis, share, coarse=True) for axis, share in enumerate(split)]
@@ -120,18 +129,33 @@ class Search:
         return np.vstack([np.repeat(candidate[: self.rank, None], splits.shape[1], 1), splits])
 
     def best(self, capacity: Numbers, read_once: bool) -> Tiling | None:
-        """None if no tiling fits."""
-        splits, options = self._best_splits, self._options(capacity, read_once)
-        candidates = np.hstack([self._grid(split, capacity, _PRICED // len(splits)) for split in splits])
-        found: Tiling | None = None
+        """None if no tiling fits. While the last winner of the same work has room, its leads stand in for the grid."""
+        leads, options = self.leads, self._options(capacity, read_once)
+        if leads.finalists and fits(leads.footprint, capacity):
+            known = np.array([*leads.finalists], np.int64).T
+            found = self._climb(np.hstack([known, self._neighbours(known[:, 0])]), options, capacity, led=True)
+            if found is not None and found.score < ranking.FORBIDDEN * found.cycles:
+                return found
+        splits = leads.splits = leads.splits or self._best_splits()
+        grids = [self._grid(split, capacity, _PRICED // len(splits)) for split in splits]
+        return self._climb(np.hstack(grids), options, capacity, led=False)
+
+    def _climb(self, candidates: np.ndarray, options: ranking.Options, capacity: Numbers, led: bool) -> Tiling | None:
+        """If `led`, the first candidate's neighbours are among the others, so it may be the top already."""
+        leads, found = self.leads, None
         for climb in range(_CLIMBS):
             if not candidates.shape[1]:
                 break
             results = self._evaluate(candidates, options, prune=True)
-            scores, before = results[:, ranking.SCORE], found.score if found else math.inf
+            scores = results[:, ranking.SCORE]
+            before = found.score if found else scores[0] if led else math.inf
             ranked = np.argsort(scores, kind="stable")[: np.isfinite(scores).sum()]
-            if len(ranked) and scores[ranked[0]] < before:
+            finalists = dict.fromkeys(map(tuple, candidates[:, ranked[: 1 if led else _FINALISTS]].T.tolist()))
+            if len(ranked) and (found is None or scores[ranked[0]] < found.score):
                 found = self._tiling(candidates[:, ranked[0]], results[ranked[0]])
+                leads.finalists, leads.footprint = finalists | leads.finalists, found.footprint
+            else:
+                leads.finalists |= finalists
             if found is None or found.score > before * _WORTH_CLIMBING:
                 break
             # The best of each way to loop, since steps rarely lead from one to another.
@@ -163,7 +187,7 @@ class Search:
         smallest = [self.space.fixed.get(axis, 1) for axis in range(self.rank)]
         options = self._options(self.unlimited)
         options = options._replace(stays=options.stays[:1], depths=options.depths[:1])
-        column = np.array([[*smallest, *self._best_splits[0]]], np.int64).T
+        column = np.array([[*smallest, *self._best_splits()[0]]], np.int64).T
         needs = self._evaluate(column, options, prune=False)[0, ranking.FOOTPRINT :]
         name, need, room = max(zip(self.hardware.scratchpads, needs, capacity), key=lambda pad: pad[1] - pad[2])
         tiles = [f"{tile_bytes(self.plan, tile, smallest):,} B" for tile in self.plan.owners if tile.memory == name]
@@ -171,6 +195,10 @@ class Search:
             f"does not fit scratchpad {name!r}: {int(need):,} B needed and {room:,} B available, "
             f"for {'its pinned' if self.is_pinned else 'its smallest'} tiles of {', '.join(tiles)}"
         )
+
+
+def fits(needs: Sequence[int], capacity: Sequence[int]) -> bool:
+    return all(need <= room for need, room in zip(needs, capacity))
 
 
 def _with_split(sizes: np.ndarray, split: Numbers) -> np.ndarray:
