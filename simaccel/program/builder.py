@@ -106,7 +106,9 @@ class Builder:
         none = (0,) * len(shape)
         if {len(before), len(after)} - {0, len(shape)}:
             raise WorkloadError(f"a border needs a width for each of the {len(shape)} axes")
-        inside = tuple(extent - low - high for extent, low, high in zip(shape, before or none, after or none))
+        inside = shape
+        if before or after:
+            inside = tuple(extent - low - high for extent, low, high in zip(shape, before or none, after or none))
         sides = {
             "source": source.over(inside),
             "target": to.over(shape),
@@ -183,10 +185,14 @@ class Builder:
         return scalar.value
 
     def _add(self, kind: type[_C], shape: Shape, fields: dict[str, Any]) -> _C:
-        command = kind(shape=tuple(shape), **{"layer": self.layer, **fields})
+        return self.append(kind(shape=tuple(shape), **{"layer": self.layer, **fields}))
+
+    def append(self, command: _C) -> _C:
+        """Add a command that is made already."""
         self._block.append(command)
         self.commands.append(command)
-        self._waits[command] += command.waits
+        if command.waits:
+            self._waits[command] += command.waits
         return command
 
     def wait(

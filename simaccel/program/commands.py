@@ -390,7 +390,7 @@ class Program:
         return [item for item in flatten(self.body) if isinstance(item, Command)]
 
     def buffers(self) -> list[Buffer]:
-        used = (access.buffer for command in self.commands() for access in command.operands)
+        used = {access.buffer: None for command in self.commands() for access in command.operands}
         return [b for b in dict.fromkeys([*self.inputs.values(), *self.outputs.values(), *used]) if b is not None]
 
     def layers(self) -> list[Layer]:

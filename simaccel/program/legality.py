@@ -15,6 +15,7 @@ from simaccel.hardware import costs
 from simaccel.program import commands as c
 from simaccel.program.commands import DRAM, Access, Buffer, Command, Item, Loop, Program
 from simaccel.program.expr import CORE, UNBOUNDED, Derived, Expr, Index, Variable, bounds
+from simaccel.program.tables import command_fields
 
 if TYPE_CHECKING:
     from simaccel.hardware import Hardware
@@ -22,10 +23,11 @@ if TYPE_CHECKING:
 
 def check_commands(program: Program, hw: Hardware) -> None:
     """Raise ProgramError for what is wrong without running anything: buffers, operands, types, and hopeless waits."""
-    for buffer in program.buffers():
+    buffers = program.buffers()
+    for buffer in buffers:
         for problem in _buffer_problems(buffer, hw):
             raise ProgramError(problem)
-    _check_given(program)
+    _check_given(program, buffers)
     places = dict(_places(program.body, (), set()))
     if len(places) != len(program.commands()):
         raise ProgramError("a command stands in the program twice")
@@ -59,13 +61,13 @@ def _is_private(buffer: Buffer, hw: Hardware) -> bool:
     return buffer.memory != DRAM and not hw.scratchpads[buffer.memory].shared
 
 
-def given_buffers(program: Program) -> list[Buffer]:
-    """The inputs and constants: what is in memory before the first command."""
-    return list(dict.fromkeys([*program.inputs.values(), *(b for b in program.buffers() if b.data is not None)]))
+def given_buffers(program: Program, buffers: Sequence[Buffer]) -> list[Buffer]:
+    """The inputs, and the constants among `buffers`: what is in memory before the first command."""
+    return list(dict.fromkeys([*program.inputs.values(), *(b for b in buffers if b.data is not None)]))
 
 
-def _check_given(program: Program) -> None:
-    given = given_buffers(program)
+def _check_given(program: Program, buffers: Sequence[Buffer]) -> None:
+    given = given_buffers(program, buffers)
     for buffer in (*given, *program.outputs.values()):
         if buffer.memory != DRAM or buffer.depth != 1:
             raise ProgramError(f"{buffer.name!r} is an input, an output or a constant, so it is one slot in {DRAM}")
@@ -93,7 +95,7 @@ def _places(
             _check_scope("a branch", [item.condition], known)
             yield from _places(item.if_true + item.if_false, around, known)
         elif isinstance(item, Command):
-            _check_scope(item, _fields(item), known, CORE)
+            _check_scope(item, command_fields(item), known, CORE)
             if isinstance(item, c.Read):
                 known.add(item.scalar)
             yield item, around
@@ -103,11 +105,6 @@ def _check_scope(user: object, indices: Sequence[Index], known: set[Variable], a
     for variable in _variables(indices):
         if variable not in known and variable is not also:
             raise ProgramError(f"{user} uses {variable.name!r} where it has no value")
-
-
-def _fields(command: Command) -> list[Index]:
-    fields = [*command.shape, *(access.offset for access in command.operands), getattr(command, "accumulate", 0)]
-    return fields + ([*command.before, *command.after, command.multicast or 0] if isinstance(command, c.Copy) else [])
 
 
 def _variables(indices: Sequence[Index]) -> Iterator[Variable]:
@@ -121,7 +118,7 @@ def is_placed_by_data(program: Program) -> bool:
     commands = program.commands()
     scalars = {command.scalar for command in commands if isinstance(command, c.Read)}
     rounds = [item.rounds for item in c.flatten(program.body) if isinstance(item, Loop)]
-    uses = itertools.chain([rounds], map(_fields, commands) if scalars else ())
+    uses = itertools.chain([rounds], map(command_fields, commands) if scalars else ())
     return any(variable in scalars for indices in uses for variable in _variables(indices))
 
 

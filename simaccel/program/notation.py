@@ -80,10 +80,10 @@ class Parser:
 
     def _value(self, node: ast.expr | None) -> Any:
         match node:
+            case ast.Constant() if isinstance(node.value, Number):
+                return in_range(+node.value)
             case None | ast.Constant(None):
                 return None
-            case ast.Constant(int(number) | float(number)):
-                return _in_range(+number)
             case ast.Name(name):
                 if name not in self._local:
                     self._local[name] = BUILT_IN[name] if name in BUILT_IN else self._find(name)
@@ -131,11 +131,11 @@ class Parser:
             raise WorkloadError(f"cannot multiply {left} by {right}: one must be a plain number")
         if name in ("//", "mod") and (isinstance(right, Expr) or right <= 0):
             raise WorkloadError(f"cannot divide by {right}, which is not a plain number above 0")
-        result = _in_range(_ON_INDICES[name](left, right))
+        result = in_range(_ON_INDICES[name](left, right))
         return result if name in ("add", "sub", "mul") else self._seen.setdefault(structure(result), result)
 
 
-def _in_range(value: Any) -> Any:
+def in_range(value: Any) -> Any:
     for number in (value.constant, *value.terms.values()) if isinstance(value, Expr) else (value,):
         if isinstance(number, int) and abs(number) >= 2**64:
             raise WorkloadError("a number does not fit in 64 bits")

@@ -63,9 +63,10 @@ class Code(NamedTuple):
     scalar: np.ndarray  # by command: (register, assumed value)
 
 
-def _table(rows: Sequence[Sequence[int]] | Sequence[int], *shape: int) -> np.ndarray:
+def _table(numbers: Sequence[int], *shape: int) -> np.ndarray:
+    """Rows are gathered end to end in one list, as a tuple for each would take more room than the program."""
     try:
-        return np.array(rows, np.int64).reshape(-1, *shape)
+        return np.fromiter(numbers, np.int64, len(numbers)).reshape(-1, *shape)
     except OverflowError:
         raise ProgramError("an address or a count does not fit in 64 bits") from None
 
@@ -99,40 +100,33 @@ class Tables:
         return not set(self.code.scalar[reads, 0].tolist()).isdisjoint(self.code.term[:, 0].tolist())
 
     def _columns(self) -> Columns:
-        places = {
-            b: (
-                self.memories.index(b.memory),
-                -1 if b.core is None else b.core,
-                b.dtype.code,
-                b.dtype.bits,
-                8 * b.address,
-                8 * b.slot_bytes,
-                math.prod(b.shape),
-                b.depth,
-            )
-            for b in self.buffers
-        }
-        position = (-1, -1, DType.INT64.code, 1, 0, 0, 0, 1, -1, -1)
-        commands, operands, strides = [], [], []
+        places: list[int] = []
+        for number, b in enumerate(self.buffers):
+            places += (self.memories.index(b.memory), -1 if b.core is None else b.core, b.dtype.code, b.dtype.bits)
+            places += (8 * b.address, 8 * b.slot_bytes, math.prod(b.shape), b.depth, -1, number)
+        places += (-1, -1, DType.INT64.code, 1, 0, 0, 0, 1, -1, -1)  # a position, which also fills the unused operands
+        patterns: dict[tuple[int, ...], int] = {(): 0}  # of strides
+        commands: list[int] = []
+        operands: list[int] = []  # (buffer, rotating loop, pattern)
         for command in self.commands:
-            commands.append(self._command_row(command))
-            for access in command.operands:
-                if len(access.strides) != len(command.shape):
-                    raise ProgramError(f"{command} has {len(command.shape)} axes but strides {access.strides}")
-                rotate = -1 if access.rotate is None else self.number[access.rotate]
-                buffer = access.buffer
-                operands.append(position if buffer is None else (*places[buffer], rotate, self.number[buffer]))
-                strides.append(access.strides + (0,) * (self.rank - len(access.strides)))
-            unused = self.width - len(command.operands)
-            operands += [position] * unused
-            strides += [(0,) * self.rank] * unused
-        return Columns(
-            _table(commands, LAST_KEPT + 1),
-            _table(operands, self.width, BUFFER + 1),
-            _table(strides, self.width, self.rank),
-        )
+            accesses = command.operands
+            commands += self._command_row(command, len(accesses))
+            for buffer, _, strides, rotate in accesses:
+                if len(strides) != len(command.shape):
+                    raise ProgramError(f"{command} has {len(command.shape)} axes but strides {strides}")
+                operands += (
+                    -1 if buffer is None else self.number[buffer],
+                    -1 if rotate is None or buffer is None else self.number[rotate],
+                    patterns.setdefault(strides, len(patterns)),
+                )
+            operands += (-1, -1, 0) * (self.width - len(accesses))
+        place, turn, pattern = np.moveaxis(_table(operands, self.width, 3), 2, 0)
+        operand = _table(places, BUFFER + 1)[place]
+        operand[..., ROTATE] = turn
+        padded = [stride for strides in patterns for stride in strides + (0,) * (self.rank - len(strides))]
+        return Columns(_table(commands, LAST_KEPT + 1), operand, _table(padded, self.rank)[pattern])
 
-    def _command_row(self, command: Command) -> tuple[int, ...]:
+    def _command_row(self, command: Command, operands: int) -> tuple[int, ...]:
         copy = command if isinstance(command, Copy) else None
         indexing = (0, 0, -1)
         if isinstance(command, Indexed):
@@ -142,7 +136,7 @@ class Tables:
             self.queues.index(command.queue),
             len(command.shape),
             len(command.reads),
-            len(command.operands),
+            operands,
             command.cores.start,
             len(command.cores),
             bool(copy and (copy.before or copy.after)),
@@ -156,10 +150,10 @@ class _Assembler:
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
         self.registers: dict[Variable | Derived, int] = {CORE: 0}
-        self.instructions: list[list[int]] = []
-        self.fields: list[tuple[int, int, int]] = []
-        self.terms: list[tuple[int, int]] = []
-        self.derived: list[tuple[int, int, int, int]] = []
+        self.instructions: list[int] = []
+        self.fields: list[int] = []
+        self.terms: list[int] = []
+        self.derived: list[int] = []
         self._block(tables.program.body)
 
     def code(self) -> Code:
@@ -171,20 +165,21 @@ class _Assembler:
                     raise ProgramError(f"{command} waits for a run of {wait.on} that the program does not have")
                 if wait.loop is not None:
                     rings[wait.loop][number[wait.on], wait.distance] = -1
-        loop_rows, history = [], 0
-        ring_rows: list[tuple[int, ...]] = []
+        loop_rows: list[int] = []
+        ring_rows: list[int] = []
+        count = history = 0
         for loop, own in rings.items():
-            loop_rows.append((self._register(loop.index), len(ring_rows), len(ring_rows) + len(own), loop.open))
+            loop_rows += (self._register(loop.index), count, count + len(own), loop.open)
             for on, distance in own:
-                own[on, distance] = len(ring_rows)
-                ring_rows.append((on, number[loop], distance, history))
-                history += distance
-        waits = [
-            (number[w.on], -1 if w.loop is None else rings[w.loop][number[w.on], w.distance], w.all_cores)
-            for command in commands
-            for w in command.waits
-        ]
-        scalars = [(self._register(c.scalar), c.assume) if isinstance(c, Read) else (0, 0) for c in commands]
+                own[on, distance] = count
+                ring_rows += (on, number[loop], distance, history)
+                count, history = count + 1, history + distance
+        waits: list[int] = []
+        scalars: list[int] = []
+        for command in commands:
+            for w in command.waits:
+                waits += (number[w.on], -1 if w.loop is None else rings[w.loop][number[w.on], w.distance], w.all_cores)
+            scalars += (self._register(command.scalar), command.assume) if isinstance(command, Read) else (0, 0)
         return Code(
             _table(self.instructions, 6),
             _table(self.fields, 3),
@@ -200,57 +195,62 @@ class _Assembler:
     def _register(self, variable: Variable | Derived) -> int:
         return self.registers.setdefault(variable, len(self.registers))
 
-    def _field(self, index: Index) -> int:
-        first = len(self.terms)
-        if isinstance(index, Expr):
-            self.terms += [(self._register(variable), factor) for variable, factor in index.terms.items()]
-            index = index.constant
-        self.fields.append((index, first, len(self.terms)))
-        return len(self.fields) - 1
+    def _add_fields(self, indices: Sequence[Index]) -> int:
+        """Returns the number of the first."""
+        first, start = len(self.fields) // 3, len(self.terms) // 2
+        for index in indices:
+            if isinstance(index, Expr):
+                for variable, factor in index.terms.items():
+                    self.terms += (self._register(variable), factor)
+                self.fields += (index.constant, start, start + len(index.terms))
+                start += len(index.terms)
+            else:
+                self.fields += (index, start, start)
+        return first
 
-    def _derive(self, index: Index, done: set[Derived]) -> None:
-        for variable in index.terms if isinstance(index, Expr) else ():
-            if isinstance(variable, Derived) and variable not in done:
-                done.add(variable)
-                self._derive(variable.left, done)
-                self._derive(variable.right, done)
-                sides = self._field(variable.left), self._field(variable.right)
-                self.derived.append((self._register(variable), DERIVATIONS.index(variable.operation), *sides))
+    def _derive(self, indices: Sequence[Index], done: set[Derived]) -> None:
+        for index in indices:
+            for variable in index.terms if isinstance(index, Expr) else ():
+                if isinstance(variable, Derived) and variable not in done:
+                    done.add(variable)
+                    self._derive((variable.left, variable.right), done)
+                    left = self._add_fields((variable.left, variable.right))
+                    self.derived += (self._register(variable), DERIVATIONS.index(variable.operation), left, left + 1)
 
-    def _emit(self, opcode: int, subject: int = 0, fields: Sequence[Index] = (), jump: int = 0) -> list[int]:
-        first_derived = len(self.derived)
-        done: set[Derived] = set()
-        for index in fields:
-            self._derive(index, done)
-        self.instructions.append([opcode, subject, len(self.fields), first_derived, len(self.derived), jump])
-        for index in fields:
-            self._field(index)
-        return self.instructions[-1]
+    def _emit(self, opcode: int, subject: int = 0, fields: Sequence[Index] = (), jump: int = 0) -> int:
+        """Returns the number of the next instruction."""
+        first_derived = len(self.derived) // 4
+        self._derive(fields, set())
+        self.instructions += (opcode, subject, self._add_fields(fields), first_derived, len(self.derived) // 4, jump)
+        return len(self.instructions) // 6
+
+    def _jump_here(self, after: int) -> None:
+        """Aim the jump of the instruction for which `_emit` returned `after`."""
+        self.instructions[6 * after - 1] = len(self.instructions) // 6
 
     def _block(self, items: Sequence[Item]) -> None:
         for item in items:
             if isinstance(item, Branch):
-                test = self._emit(TEST, fields=[item.condition])
+                tested = self._emit(TEST, fields=[item.condition])
                 self._block(item.if_true)
-                leave = self._emit(JUMP)
-                test[-1] = len(self.instructions)
+                left = self._emit(JUMP)
+                self._jump_here(tested)
                 self._block(item.if_false)
-                leave[-1] = len(self.instructions)
+                self._jump_here(left)
             elif isinstance(item, Loop):
-                enter = self._emit(ENTER, self.tables.number[item], [item.rounds])
-                start = len(self.instructions)
+                start = self._emit(ENTER, self.tables.number[item], [item.rounds])
                 self._block(item.body)
                 self._emit(REPEAT, self.tables.number[item], [item.until], start)
-                enter[-1] = len(self.instructions)
+                self._jump_here(start)
             elif isinstance(item, Label):
                 self._emit(LABEL, self.tables.number[item])
             else:
-                self._emit(RUN, self.tables.number[item], _command_fields(item))
+                self._emit(RUN, self.tables.number[item], command_fields(item))
 
 
-def _command_fields(command: Command) -> list[Index]:
+def command_fields(command: Command) -> list[Index]:
     """Shape, offsets, the accumulate flag or the multicast leader, then any border."""
-    fields = [*command.shape, *(access.offset for access in command.operands)]
+    fields = [*command.shape, *[access.offset for access in command.operands]]
     if not isinstance(command, Copy):
         return [*fields, getattr(command, "accumulate", 0)]
     fields.append(command.multicast or 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,7 +65,13 @@ def read_trace(path: str | Path) -> Trace:
     """Read a trace file. What it holds is parsed and never run."""
     from simaccel.program.trace_reader import TraceReader
 
-    return TraceReader(Path(path)).trace()
+    collects = gc.isenabled()
+    gc.disable()  # a long trace is millions of objects and no garbage, which the collector would search again and again
+    try:
+        return TraceReader(Path(path)).trace()
+    finally:
+        if collects:
+            gc.enable()
 
 
 def data_path(path: Path) -> Path:

@@ -6,23 +6,25 @@ import functools
 import json
 import keyword
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from simaccel import limits
 from simaccel.errors import ProgramError, SimaccelError, WorkloadError
 from simaccel.program.builder import Builder, as_values
 from simaccel.program.commands import DRAM, Buffer, Command, Layer, Loop, Number, Wait
 from simaccel.program.expr import UNBOUNDED, Index, Variable, bounds
-from simaccel.program.notation import BUILT_IN, Parser
+from simaccel.program.notation import BUILT_IN, Parser, in_range
 from simaccel.program.trace import FORMAT_KEY, FORMAT_VERSION, Trace, Values
 from simaccel.program.trace_arrays import read_array
 from simaccel.program.views import Formula, View
 from simaccel.suggestions import did_you_mean
 from simaccel.yaml_files import LinedDict, read_yaml
 
+_T = TypeVar("_T")
+_NamedWait = tuple[str, Loop | None, int, bool]  # a `Wait`, with an id for its command
 STORED = "stored"  # in place of numbers: they are in the data file
 ROLES = ("activations", "weights", "scales", "kv")
 _TOP_KEYS = (FORMAT_KEY, "name", "config", "data", "tolerance", "notes", "layers", "buffers", "program")
@@ -55,6 +57,10 @@ _KEYS = {  # by the key that says what an item is: those that it needs, and thos
     "if": ("then", "else"),
     "layer": ("", ""),
 }
+_MOST_REMEMBERED = 10_000
+_NEAR_LINES = 5000  # within which a misspelt id is looked for, as comparing it with a million would be slow
+_LIST_OR_TEXT, _TEXT_OR_NUMBER = list | str, str | int
+_ID = re.compile(r"\w+")
 _WAIT = re.compile(r"(\w+)(?:\s*@\s*(\w+)\s*-\s*([0-9]{1,9}))?(\s+on all cores)?")
 
 
@@ -62,7 +68,7 @@ class TraceReader:
     def __init__(self, path: Path) -> None:
         self._path, self._line = path, 1
         self._data: Path | None = None
-        self._fixed: list[Buffer] = []
+        self._fixed: set[Buffer] = set()
         self._builder = Builder(path.stem, derive_waits=False)
         self._parser = Parser(self._find, self._find_loop)
         self._buffers: dict[str, tuple[View, str | None]] = {}
@@ -72,7 +78,10 @@ class TraceReader:
         self._loops: dict[str, Loop] = {}  # the latest of each name
         self._awaited: dict[str, int] = {}  # loops that were named before they began, and on which line
         self._commands: dict[str, Command] = {}
-        self._waits: list[tuple[Command, str, Loop | None, int, bool]] = []
+        self._unlinked: list[tuple[Command, list[_NamedWait]]] = []  # those that wait for a later line
+        # Long traces repeat themselves. What is spelt as before is parsed once, and shares its memory.
+        self._meanings: dict[str, Any] = {}
+        self._alike: dict[str, Command] = {}
 
     def trace(self) -> Trace:
         document = read_yaml(self._path, WorkloadError, limits.MAX_TRACE_BYTES)
@@ -100,9 +109,9 @@ class TraceReader:
             entries = self._get(document, section, LinedDict, {})
             for name in entries:
                 read(name, self._get(entries, name, LinedDict, required=True))
-        self._block(self._get(document, "program", list, []))
-        self._link()
-        self._line = document.lines["buffers"]
+        self._block(_drained(self._get(document, "program", list, [])))
+        self._link_forward()
+        self._line = document.line_of("buffers")
         trace = self._builder.trace()
         trace.tolerance = self._get(document, "tolerance", int | float)
         trace.fixed = {name for name, buffer in program.inputs.items() if buffer in self._fixed}
@@ -113,7 +122,7 @@ class TraceReader:
 
     def _at(self, mapping: LinedDict, key: Any) -> Any:
         """A key's value. Whatever goes wrong next is blamed on its line."""
-        self._line = mapping.lines.get(key, mapping.line)
+        self._line = mapping.line_of(key)
         return mapping.get(key)
 
     def _get(self, mapping: LinedDict, key: Any, kind: Any, default: Any = None, *, required: bool = False) -> Any:
@@ -122,8 +131,8 @@ class TraceReader:
 
     def _check_keys(self, mapping: LinedDict, needed: Collection[str], allowed: Collection[str]) -> None:
         for key in mapping:
-            if key not in allowed and key not in needed:
-                self._line = mapping.lines.get(key, mapping.line)
+            if key not in needed and key not in allowed:
+                self._line = mapping.line_of(key)
                 hint = "; put quotes around an expression that has a comma" if mapping[key] is None else ""
                 raise WorkloadError(f"unknown key {key!r}{did_you_mean(key, [*needed, *allowed], '; {}') or hint}")
         for key in needed:
@@ -169,7 +178,7 @@ class TraceReader:
         if self._get(entry, "fixed", bool, False):
             if not values or not entry.get("input"):
                 raise WorkloadError(f"{name!r} is `fixed`, so it needs `input: true` and `values`")
-            self._fixed.append(view.buffer)
+            self._fixed.add(view.buffer)
         for key, mark, array in (
             ("input", self._builder.mark_input, values),
             ("output", self._builder.mark_output, expected),
@@ -209,7 +218,7 @@ class TraceReader:
             self._loops[name], self._awaited[name] = Loop(Variable(name), 0), self._line
         return self._loops[name]
 
-    def _block(self, items: list[Any]) -> int:
+    def _block(self, items: Iterable[Any]) -> int:
         """Returns how many steps it takes, where that does not depend on data."""
         steps = 0
         for item in items:
@@ -218,9 +227,7 @@ class TraceReader:
             if len(kinds) != 1:
                 raise WorkloadError(f"an item needs exactly one of the keys {', '.join(_KEYS)}")
             kind = kinds[0]
-            needed, optional = (keys.split() for keys in _KEYS[kind])
-            is_command = kind not in ("for", "if", "layer")
-            self._check_keys(item, needed, [kind, *optional, *_COMMON_KEYS * is_command])
+            self._check_keys(item, *_keys_of(kind))
             if kind == "for":
                 steps += self._loop(item)
             elif kind == "if":
@@ -248,10 +255,12 @@ class TraceReader:
         most = bounds(loop.rounds)[1]
         loop.index, loop.open = Variable(name, 0, max(most - 1, 0)), self._get(item, "open", bool, False)
         self._open[name] = loop
+        self._forget()
         with self._builder.inside(loop.body, loop):
             steps = self._block(self._get(item, "do", list))
         loop.until = self._expression(self._at(item, "until") or 0, Index)
         del self._open[name]
+        self._forget()
         self._line = item.line
         is_counted = isinstance(loop.rounds, int) or most < UNBOUNDED // 2 or not steps
         total = max(steps, 1) * (max(most, 0) if is_counted else 1)
@@ -259,27 +268,56 @@ class TraceReader:
             raise WorkloadError(f"loop {name} may unroll to more than {limits.MAX_VERIFIED_COMMANDS:,} steps")
         return steps if steps and loop.until else total
 
+    def _forget(self) -> None:
+        """Where a loop starts or ends, the same text may come to mean something else."""
+        self._meanings.clear()
+        self._alike.clear()
+
     def _command(self, kind: str, item: LinedDict) -> None:
-        fields: dict[str, Any] = {"line": item.line}
+        name = self._id(item)
+        spelling = repr([entry for entry in item.items() if entry[0] not in ("id", "wait")])
+        if kind != "read" and (alike := self._alike.get(spelling)):
+            own: dict[str, Any] = {"name": name, "line": item.line, "layer": self._builder.layer, "waits": []}
+            command = self._builder.append(type(alike)(**vars(alike) | own))
+        else:
+            command = _remember(self._alike, spelling, self._new_command(kind, item, name))
+        if name and self._commands.setdefault(name, command) is not command:
+            self._line = item.line_of("id")
+            raise WorkloadError(f"the id {name!r} is taken by line {self._commands[name].line}")
+        waits = self._get(item, "wait", _LIST_OR_TEXT, ())
+        named = [self._wait(text) for text in ([waits] if isinstance(waits, str) else waits)]
+        if all(wait[0] in self._commands for wait in named):
+            self._link(command, named)
+        else:
+            self._unlinked.append((command, named))
+
+    def _wait(self, text: Any) -> _NamedWait:
+        if not (match := _WAIT.fullmatch(str(text).strip())):
+            raise WorkloadError(f"a wait is ID, or ID@LOOP-ROUNDS, and may end in `on all cores`; not {text!r}")
+        on, loop, distance, all_cores = match.groups()
+        return on, self._find_loop(loop) if loop else None, int(distance or 0), bool(all_cores)
+
+    def _link(self, command: Command, named: list[_NamedWait]) -> None:
+        command.waits = [Wait(self._commands[wait[0]], *wait[1:]) for wait in dict.fromkeys(named)]
+
+    def _id(self, item: LinedDict) -> str:
+        if (value := self._at(item, "id")) is None:
+            return ""
+        if not _ID.fullmatch(str(_expect(value, _TEXT_OR_NUMBER, "an id"))):
+            raise WorkloadError(f"an id is made of letters, digits and _, unlike {value!r}")
+        return str(value)
+
+    def _new_command(self, kind: str, item: LinedDict, name: str) -> Command:
+        fields: dict[str, Any] = {"name": name, "line": item.line}
         for key in item:
-            if key not in (kind, "wait", "into", "range") and item[key] is not None:
-                fields |= self._field(key, self._at(item, key))
+            if key not in (kind, "id", "wait", "into", "range") and item[key] is not None:
+                fields["store" if key == "queue" else key] = self._field(key, self._at(item, key))
         subject = self._at(item, kind)
         if kind == "read":
             self._builder.read(self._expression(subject, View), self._scalar(item), **fields)
         else:
             getattr(self._builder, kind)(*self._subjects(kind, subject, fields), **fields)
-        command = self._builder.commands[-1]
-        if command.name and self._commands.setdefault(command.name, command) is not command:
-            raise WorkloadError(f"the id {command.name!r} is taken by line {self._commands[command.name].line}")
-        waits = self._get(item, "wait", list | str, [])
-        for text in [waits] if isinstance(waits, str) else waits:
-            if not (match := _WAIT.fullmatch(str(text).strip())):
-                raise WorkloadError(f"a wait is ID, or ID@LOOP-ROUNDS, and may end in `on all cores`; not {text!r}")
-            on, loop, distance, all_cores = match.groups()
-            self._waits.append(
-                (command, on, self._find_loop(loop) if loop else None, int(distance or 0), bool(all_cores))
-            )
+        return self._builder.commands[-1]
 
     def _subjects(self, kind: str, value: Any, fields: dict[str, Any]) -> list[Any]:
         if kind == "matmul":
@@ -294,23 +332,19 @@ class TraceReader:
             else self._expression(value, Number if kind == "fill" else View)
         ]
 
-    def _field(self, key: str, value: Any) -> dict[str, Any]:
-        """The builder's keyword for a key of a command."""
-        if key == "id":
-            if not re.fullmatch(r"\w+", str(_expect(value, str | int, "an id"))):
-                raise WorkloadError(f"an id is made of letters, digits and _, unlike {value!r}")
-            return {"name": str(value)}
-        if key == "queue":
-            return {"store": _choice(value, ("load", "store")) == "store"}
-        if key == "cores":
-            first, last = _pair(value, r"\.\.", "`cores` is FIRST..LAST")
-            return {key: range(first, last + 1)}
-        if key == "sparsity":
-            return {key: _pair(value, ":", "`sparsity` is N:M")}
+    def _field(self, key: str, value: Any) -> Any:
+        """What the builder takes for a key of a command."""
         for keys, kind, read in _FIELD_KINDS:
             if key in keys:
-                return {key: read(self, value, kind)}
-        return {key: _expect(value, bool if key == "counts_macs" else str, f"`{key}`")}
+                return read(self, value, kind)
+        if key == "queue":
+            return _choice(value, ("load", "store")) == "store"
+        if key == "cores":
+            first, last = _pair(value, r"\.\.", "`cores` is FIRST..LAST")
+            return range(first, last + 1)
+        if key == "sparsity":
+            return _pair(value, ":", "`sparsity` is N:M")
+        return _expect(value, bool if key == "counts_macs" else str, f"`{key}`")
 
     def _scalar(self, item: LinedDict) -> Variable:
         name = self._get(item, "into", str)
@@ -319,25 +353,36 @@ class TraceReader:
         return self._scalars.setdefault(name, Variable(name, low, high))
 
     def _expression(self, value: Any, kind: Any) -> Any:
-        if isinstance(value, bool | int | float | str):
-            value = self._parser.parse(str(+value if isinstance(value, bool) else value))[-1]
+        if not isinstance(value, str):
+            return self._new_expression(value, kind)
+        if value not in self._meanings:
+            _remember(self._meanings, value, self._new_expression(value, kind))
+        return _expect(self._meanings[value], kind, "this")
+
+    def _new_expression(self, value: Any, kind: Any) -> Any:
+        if isinstance(value, str):
+            value = self._parser.parse(value)[-1]
+        elif isinstance(value, Number):
+            value = in_range(+value)
         return _expect(value, kind, "this")
 
     def _expressions(self, values: Any, kind: Any, count: int | None = None) -> tuple[Any, ...]:
+        """Each is parsed anew, as a formula tells its inputs apart by their identity."""
         if count is not None and len(_expect(values, list, "this")) != count:
             raise WorkloadError(f"expected a list of {count}, not {values!r:.200}")
-        return tuple(self._expression(value, kind) for value in _expect(values, list, "this"))
+        return tuple([self._new_expression(value, kind) for value in _expect(values, list, "this")])
 
-    def _link(self) -> None:
+    def _link_forward(self) -> None:
         for name, line in self._awaited.items():
             self._line = line
             raise WorkloadError(f"there is no loop {name!r}")
-        for command, on, loop, distance, all_cores in self._waits:
-            if on not in self._commands:
+        for command, named in self._unlinked:
+            for on in (wait[0] for wait in named if wait[0] not in self._commands):
                 self._line = command.line or 1
-                hint = did_you_mean(on, self._commands, "; {}")
+                near = [name for name, x in self._commands.items() if abs((x.line or 1) - self._line) < _NEAR_LINES]
+                hint = did_you_mean(on, near, "; {}")
                 raise ProgramError(f"deadlock: {command} waits for {on!r}, which is no command's id{hint}")
-            command.waits.append(Wait(self._commands[on], loop, distance, all_cores))
+            self._link(command, named)
 
 
 _FIELD_KINDS: list[tuple[tuple[str, ...], Any, Callable[[TraceReader, Any, Any], Any]]] = [
@@ -360,6 +405,27 @@ _KIND_NAMES = {
     list: "a list",
     LinedDict: "a mapping",
 }
+
+
+@functools.cache
+def _keys_of(kind: str) -> tuple[list[str], list[str]]:
+    """Those that an item needs, and the others that it may have."""
+    needed, optional = (keys.split() for keys in _KEYS[kind])
+    return needed, [kind, *optional, *_COMMON_KEYS * (kind not in ("for", "if", "layer"))]
+
+
+def _drained(items: list[_T]) -> Iterator[_T]:
+    """Lets go of each in turn, so that a long file is not held beside all of its commands."""
+    items.reverse()
+    while items:
+        yield items.pop()
+
+
+def _remember(memory: dict[str, _T], text: str, meaning: _T) -> _T:
+    if len(memory) >= _MOST_REMEMBERED:
+        memory.clear()
+    memory[text] = meaning
+    return meaning
 
 
 def _expect(value: Any, kind: Any, what: str) -> Any:

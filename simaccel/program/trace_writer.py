@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import json
 import keyword
 import math
@@ -24,6 +26,8 @@ from simaccel.program.trace_arrays import write_arrays
 from simaccel.program.trace_reader import ROLES, STORED
 
 _MOST_INLINE_VALUES = 16
+_NUMBERED_WORD = re.compile(r"[A-Za-z][A-Za-z_]*[0-9][A-Za-z0-9_]*")  # which YAML can take for nothing but text
+_OPERAND = re.compile(r"[A-Za-z0-9_(), .*/%+-]+\[[0-9, -]*\]\)")
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
@@ -36,6 +40,22 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"[-+]?\d+$"),
 
 def _dump(value: Any, flow: bool | None = True) -> str:
     return yaml.dump(value, Dumper=_Dumper, default_flow_style=flow, sort_keys=False, width=2**30).strip()
+
+
+def _flow(value: Any) -> str:
+    """A value within a line, as `_dump` would spell it. Ids and addresses, of which a trace has millions, skip it."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    if not isinstance(value, str):
+        return str(value) if type(value) is int else _dump([value])[1:-1]
+    return (
+        value if _NUMBERED_WORD.fullmatch(value) else f"'{value}'" if _OPERAND.fullmatch(value) else _flow_text(value)
+    )
+
+
+@functools.lru_cache(4096)
+def _flow_text(text: str) -> str:
+    return _dump([text])[1:-1]
 
 
 class _Names:
@@ -67,6 +87,10 @@ class TraceWriter:
         self._arrays: dict[str, tuple[Buffer, Values]] = {}
         self._symbols, self._ids, self._layer_keys = _Names([*BUILT_IN, *keyword.kwlist]), _Names(), _Names()
         self._layer: Layer | str | None = "none yet"
+        self._known_as: dict[tuple[str, Buffer], list[str]] = defaultdict(list)
+        for key, buffers in (("input", self._program.inputs), ("output", self._program.outputs)):
+            for name, buffer in buffers.items():
+                self._known_as[key, buffer].append(name)
         commands = self._program.commands()
         self._named = {wait.on for command in commands for wait in command.waits} | {x for x in commands if x.name}
         turns: dict[Buffer | None, set[Loop | None]] = defaultdict(set)
@@ -92,16 +116,10 @@ class TraceWriter:
                 _dump({"config": json.loads(json.dumps(config))}, flow=False if isinstance(config, str) else None)
             )
         lines += ["", "layers:", *(line for layer in program.layers() for line in self._layer_lines(layer))]
-        lines += [
-            "",
-            "buffers:" if buffers else "buffers: {}",
-            *buffers,
-            "",
-            *self._section("program", program.body, ""),
-        ]
+        lines += ["", "buffers:" if buffers else "buffers: {}", *buffers, ""]
         # Neither file takes its place until both are whole.
         with atomic_write(self._path) as file, contextlib.ExitStack() as stack:
-            file.write("\n".join(lines) + "\n")
+            file.writelines(f"{line}\n" for line in itertools.chain(lines, self._section("program", program.body, "")))
             file.flush()
             if self._arrays:
                 write_arrays(stack.enter_context(atomic_write(data, "wb")), self._arrays)
@@ -135,12 +153,12 @@ class TraceWriter:
             "role": None if buffer.role == (ROLES[0] if buffer.data is None else "weights") else buffer.role,
             "values": buffer.data and self._values(buffer, name, buffer.data),
         }
-        program, trace = self._program, self._trace
-        for key, buffers, values_key, stored, suffix in (
-            ("input", program.inputs, "values", trace.stored_inputs, ""),
-            ("output", program.outputs, "expect", trace.stored_outputs, ".expect"),
+        trace = self._trace
+        for key, values_key, stored, suffix in (
+            ("input", "values", trace.stored_inputs, ""),
+            ("output", "expect", trace.stored_outputs, ".expect"),
         ):
-            if names := [outside for outside, own in buffers.items() if own is buffer]:
+            if names := self._known_as.get((key, buffer)):
                 entry[key] = True if names == [name] else names[0] if len(names) == 1 else names
                 if names[0] in stored:
                     entry[values_key] = self._values(buffer, name + suffix, stored[names[0]])
@@ -158,9 +176,8 @@ class TraceWriter:
         return STORED
 
     def _section(self, key: str, items: Sequence[Item], indent: str) -> Iterator[str]:
-        lines = list(self._block(items, indent + "  "))
-        yield f"{indent}{key}:{'' if lines else ' []'}"
-        yield from lines
+        yield f"{indent}{key}:{' []' if all(isinstance(item, c.Label) for item in items) else ''}"
+        yield from self._block(items, indent + "  ")
 
     def _block(self, items: Sequence[Item], indent: str) -> Iterator[str]:
         for item in items:
@@ -181,7 +198,8 @@ class TraceWriter:
                 if item.layer is not self._layer:
                     self._layer = item.layer
                     yield f"{indent}- {_dump({'layer': item.layer and self._layer_key(item.layer)}, flow=False)}"
-                yield f"{indent}- {_dump(self._command(item))}"
+                entries = [f"{key}: {_flow(value)}" for key, value in self._command(item).items()]
+                yield f"{indent}- {{{', '.join(entries)}}}"
 
     def _index(self, index: Index) -> int | str:
         return index_text(index, self._variable_name) if isinstance(index, Expr) else int(index)

@@ -32,7 +32,7 @@ class Verifier:
     def __init__(self, tables: Tables, hw: Hardware, record: Record | None) -> None:
         self.program = program = tables.program
         self.tables, self.hw, self.record = tables, hw, record
-        self.given = given_buffers(program)
+        self.given = given_buffers(program, tables.buffers)
         cores = max([tables.cores, *(buffer.core + 1 for buffer in tables.buffers if buffer.core is not None)])
         engines, waiters = tables.cores * len(tables.queues), self._survey()
         segment = np.zeros((3, s.READERS + 1), np.int64)
@@ -128,8 +128,8 @@ class Verifier:
         written = sorted((b.address, b.end) for b in targets if b is not None and b.memory == DRAM)
         starts, reach = [start for start, _ in written], [0, *itertools.accumulate((end for _, end in written), max)]
         untouched = {b for b in self.given if reach[bisect_right(starts, b.end - 1)] <= b.address}
-        use = np.zeros((len(commands), self.tables.width), np.int64)
-        for number, command in enumerate(commands):
+        use: list[int] = []
+        for command in commands:
             uses = [
                 0 if a.buffer is None or a.buffer in untouched else s.NEEDS_VALUE | s.IS_READ for a in command.reads
             ]
@@ -139,8 +139,8 @@ class Verifier:
                 uses[-1] |= s.GUESSED
             elif isinstance(command, Scatter):
                 uses[-1] |= s.MAY_REPEAT | (s.GUESSED if self.record is None else s.NEEDS_VALUE * bool(command.combine))
-            use[number, : len(uses)] = uses
-        return use
+            use += uses + [0] * (self.tables.width - len(uses))
+        return np.array(use, np.int64).reshape(-1, self.tables.width)
 
     def _touch_whole(self, buffer: Buffer, use: int) -> int:
         low, bits = 8 * buffer.address, math.prod(buffer.shape) * buffer.dtype.bits

@@ -113,11 +113,15 @@ class View(Formula):
             raise WorkloadError(f"{self}.at(...) has no shape of its own: give the command a `shape`")
         return self.shape
 
+    def _cut(self, offset: Index, strides: tuple[int, ...], shape: Shape | None) -> View:
+        buffer, rotate = self.buffer, self.rotate
+        return View("input", self.dtype, buffer=buffer, offset=offset, strides=strides, shape=shape, rotate=rotate)
+
     def at(self, offset: Index, strides: Sequence[int]) -> View:
         """Any affine pattern: an offset, and a stride for each axis of the command, all in elements."""
         if not isinstance(offset, Index) or not all(isinstance(stride, int) for stride in strides):
             raise WorkloadError(f"{self}.at takes an offset and a list of whole numbers")
-        return replace(self, offset=self.offset + offset, strides=tuple(strides), shape=None)
+        return self._cut(self.offset + offset, tuple(strides), None)
 
     def by(self, index: Expr | Loop) -> View:
         """The same elements in the slot whose turn it is: the next one with each round of a loop."""
@@ -152,13 +156,13 @@ class View(Formula):
             if isinstance(item, slice):
                 kept.append(((stop - start + step - 1) // step, stride * step))
         kept += axes
-        return replace(self, offset=offset, shape=tuple(e for e, _ in kept), strides=tuple(s for _, s in kept))
+        return self._cut(offset, tuple([s for _, s in kept]), tuple([e for e, _ in kept]))
 
     def transpose(self, *order: int) -> View:
         shape = self.extents
         if sorted(order) != list(range(len(shape))):
             raise WorkloadError(f"{order} does not order the axes of {self}")
-        return replace(self, shape=tuple(shape[i] for i in order), strides=tuple(self.strides[i] for i in order))
+        return self._cut(self.offset, tuple(self.strides[i] for i in order), tuple(shape[i] for i in order))
 
     @property
     def T(self) -> View:
@@ -169,11 +173,11 @@ class View(Formula):
         fixed = all(isinstance(extent, int) and extent >= 0 for extent in (*own, *shape))
         if not fixed or math.prod(own) != math.prod(shape) or self.strides != tuple(row_major(own)):
             raise WorkloadError(f"cannot reshape {self} to {list(shape)}: it must be contiguous, and as large")
-        return replace(self, shape=shape, strides=tuple(row_major(shape)))
+        return self._cut(self.offset, tuple(row_major(shape)), shape)
 
     def over(self, shape: Shape) -> Access:
         """As an operand of a command of `shape`, broadcast as in NumPy."""
-        if self.shape is None:
+        if self.shape is None or self.shape == shape:
             return Access(self.buffer, self.offset, self.strides, self.rotate)
         extra = len(shape) - len(self.shape)
         if extra < 0 or any(own != 1 and structure(own) != structure(e) for own, e in zip(self.shape, shape[extra:])):

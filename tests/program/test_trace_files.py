@@ -110,6 +110,33 @@ def test_some_faults_show_while_reading(read, old, new, message):
         read(SMALL.replace(old, new))
 
 
+def test_lines_that_are_spelt_alike_keep_what_is_their_own(read):
+    adding = "{vector: 'tile + int32(position.at(i, [0]))', to: tile, shape: [4]"
+    body = f"""  - {{id: load, copy: x, to: tile}}
+  - {{for: i, rounds: 2, do: [{adding}, id: a, wait: [load, a]}}]}}
+  - layer: second
+  - for: i
+    rounds: 3
+    do:
+      - {adding}, id: b, wait: [a, c]}}
+      - layer: third
+      - {adding}, id: c, wait: [b]}}
+  - {{copy: tile, to: y, wait: [c]}}
+"""
+    trace = read(SMALL[: SMALL.index("  - ")] + body)
+    assert run(trace)[0]["y"].tolist() == [x + (0 + 1) + 2 * (0 + 1 + 2) for x in (1, 2, 3, 4)]
+    own = [(c.name, c.line, c.layer.name, [wait.on.name for wait in c.waits]) for c in trace.program.commands()[2:4]]
+    assert own == [("b", 14, "second", ["a", "c"]), ("c", 16, "third", ["b"])]
+    with pytest.raises(WorkloadError, match="line 17: 'i' is no buffer"):
+        read(SMALL[: SMALL.index("  - ")] + body.replace("{copy: tile, to: y", adding))
+
+
+def test_an_aliased_block_may_be_used_twice(read):
+    doubling = "  - {for: i, rounds: 1, do: &d [{vector: tile * 2, to: tile, wait: load}]}\n"
+    trace = read(SMALL[: SMALL.index("  - {id: double")] + doubling + "  - {for: i, rounds: 1, do: *d}")
+    assert [command.kind for command in trace.program.commands()] == ["copy", "vector", "vector"]
+
+
 @pytest.mark.parametrize("stored", [np.array([{}] * 4), np.zeros(5, np.int32), np.zeros(4, np.float32), None])
 def test_the_data_file_is_read_late_and_must_match(read, tmp_path, stored):
     if stored is not None:
@@ -145,6 +172,15 @@ def test_the_builder_derives_waits_and_its_programs_survive_a_file(tmp_path):
     again = read_trace(tmp_path / "t.yaml")
     assert passes(b.trace()) and passes(again)
     assert (again.program.name, list(again.inputs), list(again.expected)) == ("odd: name", ["in/x"], ["1e5"])
+
+
+@pytest.mark.parametrize("text", ["no", "null", "1e5", "0x1", "e1", "a: b, c", "it's [1])", "two\nlines", "µ # 1"])
+def test_any_text_survives_a_file(tmp_path, text):
+    b = Builder("text", "tiny")
+    b.read(b.input("flag", (), "int32"), require=text, name="null")
+    write_trace(b.trace(), tmp_path / "t.yaml")
+    (command,) = read_trace(tmp_path / "t.yaml").program.commands()
+    assert (command.name, command.require) == ("null", text)
 
 
 NOISE = ["0", "-1", "1", "7", "2.5", "9" * 20, "4294967296", "nan", "null", "true", "[]", "{}", "[[1]]", "''"]
