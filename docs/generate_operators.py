@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -39,9 +40,11 @@ def page() -> str:
     for domain, keys in itertools.groupby(sorted(own), key=lambda key: key[0]):
         lines += [f"In `{domain or 'ai.onnx'}`:", listing([op_type for _, op_type in keys]), ""]
     lines += ["## SMAUG's types", "", listing(list(ops.smaug.OPERATORS)), "", "## Functions in `sa.ops`"]
-    functions = sorted((getattr(ops, name) for name in ops.__all__), key=lambda function: function.__module__)
-    for module, family in itertools.groupby(functions, key=inspect.getmodule):
-        lines += ["", f"### {module.__name__.rpartition('.')[2].capitalize()}", "", inspect.getdoc(module), ""]
+    for name, module in sorted(sys.modules.items()):
+        if not name.startswith("simaccel.ops.") or not hasattr(module, "__all__"):
+            continue
+        family = [getattr(ops, function) for function in sorted(module.__all__)]
+        lines += ["", f"### {name.rpartition('.')[2].capitalize()}", "", inspect.getdoc(module), ""]
         lines += ["| Operator | Result |", "|---|---|", *map(row, family)]
     return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "\n" + "\n".join(lines) + "\n"
 

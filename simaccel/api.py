@@ -15,8 +15,9 @@ from simaccel.files import StrPath, is_trace_file
 from simaccel.frontends import load_workload
 from simaccel.frontends.precision import NarrowedGraph
 from simaccel.graph import Graph
+from simaccel.graph.tensor import as_array
 from simaccel.hardware import load_config
-from simaccel.ops.pending import SpecialisedGraph, as_array
+from simaccel.ops.pending import SpecialisedGraph
 from simaccel.program.commands import Program
 from simaccel.program.trace import Trace, read_trace
 from simaccel.progress import Progress, silent

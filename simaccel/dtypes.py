@@ -75,9 +75,20 @@ class DType(StrEnum):
             return self
         return DType.FLOAT32 if self.is_float else DType.INT32
 
+    @property
+    def limits(self) -> tuple[Any, Any]:
+        """The least and the greatest finite value."""
+        if not self.is_float:
+            lowest = -(2 ** (self.bits - 1)) if self.kind == "i" else 0
+            return lowest, 1 if self is DType.BOOL else lowest + 2**self.bits - 1
+        import ml_dtypes
+
+        limits = ml_dtypes.finfo(self.numpy)
+        return float(limits.min), float(limits.max)
+
     def bytes(self, elements: Any) -> Any:
         """Whole bytes taken by a count of elements, or by each in an array of counts."""
-        return (elements * self.bits + 7) // 8
+        return (elements * self.bits + 7) // 8 if self.bits % 8 else elements * (self.bits // 8)
 
 
 _ALIASES = {

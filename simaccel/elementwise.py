@@ -95,19 +95,14 @@ OPERATIONS: dict[str, Operation] = {
 
 # The operations that a reduction, a running reduction or a scatter may combine with.
 REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+ON_BOOLS = {"add": "max", "mul": "min"}  # as in NumPy, a sum is `or` and a product `and`
 
 
 def identity(reduction: str, dtype: DType) -> float | int:
     """What a reduction of no elements gives."""
     if reduction in ("add", "mul"):
         return int(reduction == "mul")
-    lowest: float
-    if dtype.is_float:
-        lowest, highest = -math.inf, math.inf
-    elif dtype.kind == "i":
-        lowest, highest = -(2 ** (dtype.bits - 1)), 2 ** (dtype.bits - 1) - 1
-    else:
-        lowest, highest = 0, 1 if dtype is DType.BOOL else 2**dtype.bits - 1
+    lowest, highest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
     return lowest if reduction == "max" else highest
 
 

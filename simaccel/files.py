@@ -19,6 +19,15 @@ def is_trace_file(workload: Any) -> bool:
     return isinstance(workload, str | os.PathLike) and os.fspath(workload).lower().endswith((".yaml", ".yml"))
 
 
+def file_of(workload: str) -> str:
+    """The part of a workload that may be a path: `net.py` of `net.py:build`."""
+    return re.sub(r"(?i)(?<=\.py):\w+$", "", workload)
+
+
+def is_script(workload: str) -> bool:
+    return file_of(workload).lower().endswith(".py")
+
+
 def require_writable(path: StrPath) -> None:
     """Refuse now a path that `atomic_write` would refuse after the long work."""
     if not _is_stream(path):

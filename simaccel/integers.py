@@ -1,10 +1,17 @@
-"""The integer arithmetic of tiles and layouts."""
+"""The integer arithmetic of tiles, layouts and sparsity."""
 
+import re
 from collections.abc import Sequence
 
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def sparsity_ratio(text: str) -> tuple[int, int] | None:
+    """What `N:M` says, if N is from 1 to under M."""
+    match = re.fullmatch(r"\s*([0-9]{1,3})\s*:\s*([0-9]{1,3})\s*", text)
+    return (int(match[1]), int(match[2])) if match and 0 < int(match[1]) < int(match[2]) else None
 
 
 def row_major(shape: Sequence[int]) -> list[int]:

@@ -14,3 +14,8 @@ def did_you_mean(word: object, choices: Iterable[str], form: str = " ({})") -> s
 def suggest(word: object, choices: Collection[str]) -> str:
     """The end of a message about a word that is not among the choices."""
     return did_you_mean(word, choices, "{}") or f"choose from {', '.join(choices)}"
+
+
+def has_no(owner: str, kind: str, word: object, choices: Collection[str]) -> str:
+    """A whole message, such as "net has no input 'y'; it has x"."""
+    return f"{owner} has no {kind} {word!r}{did_you_mean(word, choices)}; it has {', '.join(choices) or 'none'}"

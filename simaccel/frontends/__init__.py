@@ -10,6 +10,7 @@ from typing import Any
 
 from simaccel.dtypes import DType
 from simaccel.errors import WorkloadError
+from simaccel.files import file_of, is_script
 from simaccel.frontends.builders import BUILT_INS, build_built_in, build_from_file, expect_no_dims
 from simaccel.frontends.inputs import sample_inputs
 from simaccel.frontends.precision import Precision, apply_precision, parse_precision
@@ -60,11 +61,9 @@ def _load(spec: Any, dims: Mapping[str, int], inputs: Mapping[str, Any], seed: i
         from simaccel.frontends.onnx import load_onnx
 
         return load_onnx(spec, dims=dims, inputs=inputs)
-    if suffix == ".py":
-        return build_from_file(Path(text), "build", dims)
-    file, _, function = text.rpartition(":")
-    if file.lower().endswith(".py"):
-        return build_from_file(Path(file), function, dims)
+    if is_script(text):
+        file = file_of(text)
+        return build_from_file(Path(file), text[len(file) + 1 :] or "build", dims)
     kind, _, arguments = (part.strip() for part in text.partition(":"))
     if kind.lower() in ("gemm", "conv"):
         from simaccel.frontends.one_liners import load_one_liner

@@ -9,7 +9,7 @@ from typing import Any
 
 from simaccel.errors import WorkloadError
 from simaccel.limits import MAX_DIMENSION
-from simaccel.suggestions import did_you_mean
+from simaccel.suggestions import has_no
 
 
 def read_pairs(what: str, text: str, keys: Sequence[str], aliases: Mapping[str, str]) -> dict[str, str]:
@@ -21,7 +21,7 @@ def read_pairs(what: str, text: str, keys: Sequence[str], aliases: Mapping[str, 
         if not value:
             raise WorkloadError(f"{what} takes key=value pairs between commas, not {item.strip()!r}")
         if key not in keys:
-            raise WorkloadError(f"{what} has no key {given!r}{did_you_mean(given, keys)}; it takes {', '.join(keys)}")
+            raise WorkloadError(has_no(what, "key", given, keys))
         if key in found:
             raise WorkloadError(f"{what} gives {key} twice: {found[key]!r} and {value!r}")
         found[key] = value

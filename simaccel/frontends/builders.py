@@ -16,7 +16,7 @@ from simaccel.frontends.arguments import whole_number
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph
 from simaccel.plugins import place_of
-from simaccel.suggestions import did_you_mean
+from simaccel.suggestions import has_no
 
 _MODELS = {  # name: (module, description)
     "resnet18": ("convolutional", "ResNet-18 on 224 x 224 images; --dim batch, size"),
@@ -41,8 +41,7 @@ def _check_dims(workload: str, function: Callable[..., Any], dims: Mapping[str, 
     names = [p.name for p in named]
     for name in dims:
         if name not in names and all(p.kind is not p.VAR_KEYWORD for p in parameters):
-            known = ", ".join(names) or "none"
-            raise WorkloadError(f"{workload} has no dimension {name!r}{did_you_mean(name, names)}; it has {known}")
+            raise WorkloadError(has_no(workload, "dimension", name, names))
     for parameter in named:
         if parameter.default is parameter.empty and parameter.name not in dims:
             raise WorkloadError(f"{workload} needs --dim {parameter.name}=N")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from simaccel.frontends.precision import NarrowedGraph
 from simaccel.frontends.weights import any_integers, generator
 from simaccel.graph import Graph, Node, Tensor
 from simaccel.graph.primitives import Gather, Input, Map, Require, Scatter, View
-from simaccel.graph.regions import Region
-from simaccel.suggestions import did_you_mean
+from simaccel.graph.rewrite import all_nodes
+from simaccel.graph.tensor import as_array
+from simaccel.suggestions import has_no
 
 
 def sample_inputs(graph: Graph, given: Mapping[str, Any] | None = None, seed: int = 0) -> dict[str, np.ndarray]:
@@ -25,9 +26,8 @@ def sample_inputs(graph: Graph, given: Mapping[str, Any] | None = None, seed: in
     given = given or {}
     for name in given:
         if name not in graph.inputs:
-            known = ", ".join(graph.inputs) or "none"
-            raise WorkloadError(f"{graph.name} has no input {name!r}{did_you_mean(name, graph.inputs)}; it has {known}")
-    limits = _index_limits(graph.nodes())
+            raise WorkloadError(has_no(graph.name, "input", name, graph.inputs))
+    limits = _index_limits(graph)
     return {
         name: _convert(name, given[name], tensor)
         if name in given
@@ -38,10 +38,7 @@ def sample_inputs(graph: Graph, given: Mapping[str, Any] | None = None, seed: in
 
 def _convert(name: str, value: Any, tensor: Tensor) -> np.ndarray:
     """Floats may round. Nothing else may change."""
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise WorkloadError(f"input {name!r} is not an array: {error}") from None
+    array = as_array(value, f"input {name!r}")
     if array.shape != tensor.shape:
         raise WorkloadError(f"input {name!r} must have the shape {tensor.shape}, not {array.shape}")
     if array.dtype == tensor.dtype.numpy:
@@ -58,19 +55,16 @@ def _convert(name: str, value: Any, tensor: Tensor) -> np.ndarray:
     return converted
 
 
-def _index_limits(nodes: Iterable[Node], limits: dict[Tensor, int] | None = None) -> dict[Tensor, int]:
+def _index_limits(graph: Graph) -> dict[Tensor, int]:
     """For each tensor that is used as indices, the shortest axis that it indexes."""
-    limits = {} if limits is None else limits
-    for node in nodes:
+    limits: dict[Tensor, int] = {}
+    for node in all_nodes(graph.nodes()):
         if isinstance(node.primitive, Gather | Scatter):
             table, indices = node.inputs[:2]
             while _keeps_values(indices.node):
                 indices = indices.node.inputs[0]
             extent = table.shape[node.primitive.axis]
             limits[indices] = min(extent, limits.get(indices, extent))
-        for part in vars(node.primitive).values():
-            if isinstance(part, Region):
-                _index_limits(part.nodes, limits)
     return limits
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from simaccel.dtypes import DType, as_dtype
-from simaccel.elementwise import identity
 from simaccel.graph import Tensor, lazy_constant
 
 
@@ -21,7 +20,7 @@ def generator(seed: int, name: str) -> np.random.Generator:
 
 def any_integers(random: np.random.Generator, shape: Sequence[int], dtype: DType) -> np.ndarray:
     """Integers from the whole range of a type."""
-    low, high = int(identity("max", dtype)), int(identity("min", dtype))
+    low, high = dtype.limits
     drawn = random.integers(low, high, shape, dtype.numpy if dtype.bits >= 8 else np.int8, endpoint=True)
     return drawn.astype(dtype.numpy, copy=False)
 

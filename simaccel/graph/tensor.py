@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import reprlib
+import string
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from simaccel.dtypes import DType, as_dtype
-from simaccel.elementwise import OPERATIONS
+from simaccel.elementwise import ON_BOOLS, OPERATIONS
 from simaccel.errors import WorkloadError, expect
 from simaccel.graph import primitives as p
 from simaccel.graph.origin import Call, Origin, current_origin, operator, serials
@@ -147,7 +149,7 @@ class Tensor:
         return self
 
     def __abs__(self) -> Tensor:
-        return elementwise("abs", self)
+        return self if self.dtype is DType.BOOL else elementwise("abs", self)
 
     def __invert__(self) -> Tensor:
         return elementwise("not", self)
@@ -183,11 +185,19 @@ def apply(primitive: p.Primitive, *inputs: Tensor) -> Tensor:
     return Node(primitive, inputs, [primitive.infer(*inputs)]).outputs[0]
 
 
+def as_array(value: Any, what: str = "") -> np.ndarray:
+    """`what` names the value in a refusal."""
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise WorkloadError(f"{what or reprlib.repr(value)} is not one array of numbers") from None
+
+
 def type_of(value: Any) -> DType:
     """Plain Python floats are float32, and integers int32 unless they need more."""
     if isinstance(value, Tensor | np.ndarray | np.generic):
         return as_dtype(value.dtype)
-    array = np.asarray(value)
+    array = as_array(value)
     if array.dtype == np.int64 and np.array_equal(array, array.astype(np.int32)):
         return DType.INT32
     return DType.FLOAT32 if array.dtype == np.float64 else as_dtype(array.dtype)
@@ -195,7 +205,7 @@ def type_of(value: Any) -> DType:
 
 def constant(value: Any, dtype: Any = None) -> Tensor:
     """A tensor with a known value."""
-    array, dtype = np.asarray(value), type_of(value) if dtype is None else as_dtype(dtype)
+    array, dtype = as_array(value), type_of(value) if dtype is None else as_dtype(dtype)
     with np.errstate(over="ignore"):
         array = array.astype(dtype.numpy)  # a copy, since the caller may go on to change theirs
     return Node(p.Constant(lambda: array, lazy=False), (), [Spec(array.shape, dtype)]).outputs[0]
@@ -249,6 +259,10 @@ def elementwise(operation: str, *values: Any) -> Tensor:
         inputs = [as_tensor(values[0]).astype(DType.BOOL), *promote(*values[1:])]
     else:
         inputs = promote(*values)
+    if inputs[-1].dtype is DType.BOOL:
+        operation = ON_BOOLS.get(operation, operation)
+        if operation in ("mod", "pow", "shl", "shr"):  # as in NumPy
+            inputs = [tensor.astype(DType.INT8) for tensor in inputs]
     shape = broadcast_shape(*(tensor.shape for tensor in inputs))
     dtype = DType.BOOL if OPERATIONS[operation].gives_bool else inputs[-1].dtype
     return apply(p.Map(operation, dtype), *(tensor.broadcast_to(shape) for tensor in inputs))
@@ -260,37 +274,62 @@ def _true_divide(a: Any, b: Any) -> Tensor:
 
 def _floor_divide(a: Any, b: Any) -> Tensor:
     a, b = promote(a, b)
-    quotient = elementwise("div", a - a % b, b)
-    return elementwise("round", quotient) if quotient.dtype.is_float else quotient
+    if a.dtype.is_float:
+        return elementwise("round", elementwise("div", a - a % b, b))
+    if a.dtype is DType.BOOL:
+        a, b = a.astype(DType.INT8), b.astype(DType.INT8)
+    towards_zero = elementwise("div", a, b)
+    return towards_zero if a.dtype.kind == "u" else towards_zero - (a % b != elementwise("fmod", a, b))
 
 
-def contract(equation: str, a: Any, b: Any, sparsity: tuple[int, int] | None = None) -> Tensor:
-    """`Contract` by an einsum equation. Floats keep their type, and narrow integers give their int32 sums."""
+# Other ways to a product's sums, each giving None where it does not apply. Operators that have one add it here.
+PRODUCT_FORMS: list[Callable[[p.Contract, Tensor, Tensor], Tensor | None]] = []
+
+
+def product(equation: str, a: Any, b: Any, sparsity: tuple[int, int] | None = None) -> Tensor:
+    """A `Contract` by its einsum equation, not yet narrowed."""
+    operands, result = equation.split("->")
+    left, right = operands.split(",")
+    contraction = p.Contract(left, right, result, sparsity)
     if not (type_of(a).is_integer and type_of(a).accumulator is type_of(b).accumulator):
         a, b = promote(a, b)
     a, b = as_tensor(a), as_tensor(b)
-    operands, result = equation.split("->")
-    left, right = operands.split(",")
-    product = apply(p.Contract(left, right, result, sparsity), a, b)
-    return product.astype(a.dtype) if a.dtype.is_float else product
+    for form in PRODUCT_FORMS:
+        if (sums := form(contraction, a, b)) is not None:
+            return sums
+    return apply(contraction, a, b)
+
+
+def finish(total: Tensor, bias: Any, *operands: Any) -> Tensor:
+    """Add a bias to the sums of a `product`, and only then round them to the float type of its operands."""
+    total = total if bias is None else total + bias
+    floats = [x for x in operands if isinstance(x, Tensor) and x.dtype.is_float]
+    return total.astype(promote(*floats)[0].dtype) if floats else total
+
+
+def without_broadcast_axes(x: Any, letters: str, other: Any, other_letters: str) -> tuple[Any, str]:
+    """An operand of a product and its letters, less the axes of extent one that the other operand stretches."""
+    extents = dict(zip(other_letters, other.shape))
+    kept = [(c, extent) for c, extent in zip(letters, x.shape) if extent != 1 or extents.get(c, 1) == 1]
+    return x.reshape([extent for _, extent in kept]), "".join(c for c, _ in kept)
+
+
+def matmul_sums(a: Any, b: Any) -> Tensor:
+    """`matmul`, not yet narrowed."""
+    a, b = (x if isinstance(x, Tensor) else as_array(x) for x in (a, b))
+    fits = a.ndim and b.ndim and a.shape[-1] == b.shape[-min(b.ndim, 2)]
+    expect(fits, f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+    batch = string.ascii_uppercase[: len(broadcast_shape(a.shape[:-2], b.shape[:-2]))]
+    rows, columns = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
+    left, right = f"{batch}{rows}k"[-a.ndim :], f"{batch}k{columns}"[-b.ndim :]
+    (a, left), (b, right) = without_broadcast_axes(a, left, b, right), without_broadcast_axes(b, right, a, left)
+    return product(f"{left},{right}->{batch}{rows}{columns}", a, b)
 
 
 @operator
-def matmul(a: Any, b: Any) -> Tensor:
-    """NumPy's `matmul`, batched and broadcast. Narrow integers give their int32 sums."""
-    a, b = (value if isinstance(value, Tensor) else np.asarray(value) for value in (a, b))
-    expect(a.ndim and b.ndim, "matmul takes no scalars")
-    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-    letters = "abcdefghijopqrstuvwxyz"[: len(batch)]
-    rows, columns = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
-
-    def unbroadcast(x: Any) -> tuple[Any, str]:
-        own = zip(letters[::-1], batch[::-1], x.shape[:-2][::-1])
-        kept = [(letter, extent) for letter, full, extent in own if extent == full][::-1]
-        return x.reshape([extent for _, extent in kept] + list(x.shape[-2:])), "".join(letter for letter, _ in kept)
-
-    (a, left), (b, right) = unbroadcast(a), unbroadcast(b)
-    return contract(f"{left}{rows}k,{right}k{columns}->{letters}{rows}{columns}", a, b)
+def matmul(a: Any, b: Any, bias: Any = None) -> Tensor:
+    """NumPy's `matmul`, batched and broadcast, plus `bias`."""
+    return finish(matmul_sums(a, b), bias, a, b)
 
 
 def topological(results: Iterable[Tensor], known: Container[Tensor] = (), since: int = 0) -> list[Node]:

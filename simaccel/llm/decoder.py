@@ -11,7 +11,6 @@ from simaccel import ops
 from simaccel.frontends.models.layers import add, join_heads, split_heads
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, origin
-from simaccel.graph.tensor import contract
 from simaccel.integers import ceil_div
 from simaccel.llm.config import Experts, LanguageModel
 from simaccel.llm.experts import mix_experts
@@ -167,7 +166,7 @@ class _Pass:
                 shape = (experts.total, features, x.shape[-1])
                 weight = self.weights.matrix(f"{name}.experts.{part}.weight", shape, x.shape[-1])
                 with origin("linear", f"{name}.experts.{part}"):
-                    return contract("emk,enk->emn", x, weight if numbers is None else ops.gather(weight, numbers))
+                    return ops.einsum("emk,enk->emn", x, weight if numbers is None else ops.gather(weight, numbers))
 
             up, gate = project("up_proj", rows, experts.width), project("gate_proj", rows, experts.width)
             return project("down_proj", self._gate(f"{name}.experts", up, gate), self.model.hidden)

@@ -9,9 +9,8 @@ from simaccel.dtypes import DType
 from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, operator
 from simaccel.graph.primitives import Concat
-from simaccel.graph.tensor import apply
+from simaccel.graph.tensor import apply, matmul, matmul_sums
 from simaccel.ops.activations import softmax
-from simaccel.ops.linear import matmul, matmul_sums
 from simaccel.ops.math import tanh, where, widen
 from simaccel.ops.shapes import positions
 

@@ -11,11 +11,10 @@ from typing import Any
 from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, operator
 from simaccel.graph.primitives import Pad
-from simaccel.graph.tensor import apply, promote
+from simaccel.graph.tensor import apply, finish, product, promote
 from simaccel.integers import ceil_div
 from simaccel.ops.normalization import per_channel
 from simaccel.ops.pooling import Padding, Sizes, padding_pairs, per_axis, slide, sweeps
-from simaccel.ops.quantization import finish, product
 
 __all__ = ["conv", "conv_transpose"]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simaccel.dtypes import DType
-from simaccel.elementwise import REDUCTIONS
+from simaccel.elementwise import ON_BOOLS, REDUCTIONS
 from simaccel.errors import WorkloadError, expect
 from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
 from simaccel.graph.primitives import Gather, Scatter
@@ -83,8 +83,8 @@ def scatter_elements(x: Any, indices: Any, updates: Any, axis: int = 0, combine:
     """The inverse of `gather_elements`."""
     x, indices = as_tensor(x), as_indices(indices)
     expect(combine is None or combine in REDUCTIONS, f"updates combine by {', '.join(REDUCTIONS)}, not {combine!r}")
-    if x.dtype is DType.BOOL and combine in ("add", "mul"):
-        combine = "max" if combine == "add" else "min"
+    if combine and x.dtype is DType.BOOL:
+        combine = ON_BOOLS.get(combine, combine)
     return apply(Scatter(x.axis(axis), combine), x, indices, as_type_of(x, updates).broadcast_to(indices.shape))
 
 

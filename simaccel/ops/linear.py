@@ -6,48 +6,24 @@ import string
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, operator
-from simaccel.graph.tensor import broadcast_shape
-from simaccel.ops.quantization import finish, product
+from simaccel.graph.tensor import finish, matmul, product, without_broadcast_axes
 from simaccel.ops.reductions import reduce_sum
 
 __all__ = ["einsum", "linear", "matmul"]
 
 
-def _pair(a: Any, left: str, b: Any, right: str, result: str) -> Tensor:
+def _pair(a: Tensor, left: str, b: Tensor, right: str, result: str) -> Tensor:
     """A product in which a letter that both operands have may be of extent one in either."""
 
-    def unbroadcast(x: Any, letters: str, other: dict[str, int]) -> tuple[Any, str]:
-        kept = [(c, extent) for c, extent in zip(letters, x.shape) if extent != 1 or other.get(c, 1) == 1]
-        return x.reshape([extent for _, extent in kept]), "".join(c for c, _ in kept)
-
-    def without_own_sums(x: Any, letters: str, needed: str) -> tuple[Any, str]:
+    def without_own_sums(x: Tensor, letters: str, needed: str) -> tuple[Tensor, str]:
         own = [axis for axis, c in enumerate(letters) if c not in needed]
         return reduce_sum(x, own) if own else x, "".join(c for c in letters if c in needed)
 
-    extents_a, extents_b = dict(zip(left, a.shape)), dict(zip(right, b.shape))
-    (a, left), (b, right) = unbroadcast(a, left, extents_b), unbroadcast(b, right, extents_a)
+    (a, left), (b, right) = without_broadcast_axes(a, left, b, right), without_broadcast_axes(b, right, a, left)
     (a, left), (b, right) = without_own_sums(a, left, right + result), without_own_sums(b, right, left + result)
     return product(f"{left},{right}->{result}", a, b)
-
-
-def matmul_sums(a: Any, b: Any) -> Tensor:
-    """`matmul`, not yet narrowed."""
-    a, b = (x if isinstance(x, Tensor) else np.asarray(x) for x in (a, b))
-    fits = a.ndim and b.ndim and a.shape[-1] == b.shape[-min(b.ndim, 2)]
-    expect(fits, f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
-    batch = string.ascii_uppercase[: len(broadcast_shape(a.shape[:-2], b.shape[:-2]))]
-    rows, columns = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
-    return _pair(a, f"{batch}{rows}k"[-a.ndim :], b, f"{batch}k{columns}"[-b.ndim :], batch + rows + columns)
-
-
-@operator
-def matmul(a: Any, b: Any, bias: Any = None) -> Tensor:
-    """NumPy's `matmul`, batched and broadcast, plus `bias`."""
-    return finish(matmul_sums(a, b), bias, a, b)
 
 
 @operator

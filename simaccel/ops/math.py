@@ -155,7 +155,7 @@ def cast(x: Any, dtype: Any, *, saturate: bool = False) -> Tensor:
     """`x` in another type. Values out of its range wrap or overflow, or with `saturate` take the nearest in range."""
     x, dtype = as_tensor(x), as_dtype(dtype)
     if saturate and dtype is not x.dtype:
-        x = clip(widen(x), *value_range(dtype))
+        x = clip(widen(x), *dtype.limits)
     return x.astype(dtype)
 
 
@@ -163,14 +163,3 @@ def cast(x: Any, dtype: Any, *, saturate: bool = False) -> Tensor:
 def bitcast(x: Any, dtype: Any) -> Tensor:
     """The bits of `x`, read as another type of the same width."""
     return apply(Map("bitcast", as_dtype(dtype)), as_tensor(x))
-
-
-def value_range(dtype: DType) -> tuple[float, float]:
-    """The least and the greatest finite value of a type."""
-    if not dtype.is_float:
-        lowest = -(2 ** (dtype.bits - 1)) if dtype.kind == "i" else 0
-        return lowest, 1 if dtype is DType.BOOL else lowest + 2**dtype.bits - 1
-    import ml_dtypes
-
-    limits = ml_dtypes.finfo(dtype.numpy)
-    return float(limits.min), float(limits.max)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import reprlib
 import typing
 from collections.abc import Callable, Container, Mapping
 from typing import Any, ParamSpec, TypeVar
@@ -18,6 +17,7 @@ import numpy as np
 from simaccel.errors import WorkloadError, expect
 from simaccel.graph import Graph, Origin, Tensor, evaluate, inputs_behind, origin
 from simaccel.graph.origin import current_origin, serials
+from simaccel.graph.tensor import as_array
 from simaccel.ops.trees import leaves, map_leaves
 
 _P = ParamSpec("_P")
@@ -123,13 +123,6 @@ def postponable(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return result
 
     return call
-
-
-def as_array(value: Any) -> np.ndarray:
-    try:
-        return np.asarray(value)
-    except ValueError:
-        raise WorkloadError(f"{reprlib.repr(value)} is not one array of numbers") from None
 
 
 def with_value(value: Any, build: Callable[[np.ndarray], Any]) -> Any:

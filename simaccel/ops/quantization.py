@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, fold, operator
 from simaccel.graph import primitives as p
 from simaccel.graph.primitives import Shape
-from simaccel.graph.tensor import apply, promote
+from simaccel.graph.tensor import PRODUCT_FORMS, apply
 from simaccel.integers import ceil_div
 from simaccel.ops.math import cast, positive, rint, value_at_hand, where, widen
 from simaccel.ops.reductions import reduce_sum
@@ -194,14 +195,17 @@ def _suit_each_other(a: Quantized, b: Quantized, contraction: p.Contract) -> boo
     return a.values.dtype.accumulator is b.values.dtype.accumulator
 
 
+def onto_result(x: Tensor, letters: str, result: str) -> Tensor:
+    """From the axes of a product's operand, in which the summed ones have extent one, to those of its result."""
+    order = sorted(range(x.ndim), key=lambda axis: result.find(letters[axis]))
+    return x.transpose(order).reshape([x.shape[letters.index(c)] if c in letters else 1 for c in result])
+
+
 def _quantized_product(a: Quantized, b: Quantized, contraction: p.Contract) -> Tensor:
     """sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b - zb) - zb * sum(a), and then the scales."""
     left, right, result = contraction.left, contraction.right, contraction.result
 
-    def spread(x: Tensor, letters: str) -> Tensor:
-        """From an operand's axes, in which the summed ones have extent one, to the result's."""
-        order = sorted(range(x.ndim), key=lambda axis: result.find(letters[axis]))
-        return x.transpose(order).reshape([x.shape[letters.index(c)] if c in letters else 1 for c in result])
+    spread = functools.partial(onto_result, result=result)
 
     def sums(x: Tensor, letters: str) -> Tensor:
         return reduce_sum(x, [axis for axis, letter in enumerate(letters) if letter not in result], keepdims=True)
@@ -237,22 +241,11 @@ def _is_from_constants(x: Tensor) -> bool:
     return False
 
 
-def product(equation: str, a: Any, b: Any, sparsity: tuple[int, int] | None = None) -> Tensor:
-    """A `Contract` by its einsum equation, not yet narrowed. Two dequantised operands are multiplied as stored."""
-    operands, result = equation.split("->")
-    left, right = operands.split(",")
-    contraction = p.Contract(left, right, result, sparsity)
-    if not (as_tensor(a).dtype.is_integer and as_tensor(a).dtype.accumulator is as_tensor(b).dtype.accumulator):
-        a, b = promote(a, b)
-    a, b = as_tensor(a), as_tensor(b)
+def _product_as_stored(contraction: p.Contract, a: Tensor, b: Tensor) -> Tensor | None:
     stored_a, stored_b = _as_quantized(a), _as_quantized(b)
     if stored_a and stored_b and _suit_each_other(stored_a, stored_b, contraction):
         return _quantized_product(stored_a, stored_b, contraction).astype(a.dtype.accumulator)
-    return apply(contraction, a, b)
+    return None
 
 
-def finish(total: Tensor, bias: Any, *operands: Any) -> Tensor:
-    """Add a bias to the sums of a `product`, and only then round them to the float type of its operands."""
-    total = total if bias is None else total + bias
-    floats = [x for x in operands if isinstance(x, Tensor) and x.dtype.is_float]
-    return total.astype(promote(*floats)[0].dtype) if floats else total
+PRODUCT_FORMS.append(_product_as_stored)

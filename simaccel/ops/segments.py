@@ -11,10 +11,10 @@ from simaccel.dtypes import DType
 from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, constant, elementwise, evaluate, operator
 from simaccel.graph.primitives import Reduce, Running
-from simaccel.graph.tensor import apply
+from simaccel.graph.tensor import apply, as_array
 from simaccel.ops.assembling import counts
 from simaccel.ops.indexing import as_type_of, gather, scatter
-from simaccel.ops.pending import as_array, with_value
+from simaccel.ops.pending import with_value
 from simaccel.ops.requirements import all_true, require, sample_with
 from simaccel.ops.shapes import along, arange, concat, split
 

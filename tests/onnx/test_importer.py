@@ -86,7 +86,7 @@ def test_symbolic_dimensions():
     assert "'batch' was taken as 1" in graph.notes[0]
     for dims, inputs, message in (
         ({}, {}, "--dim length=N --dim x.2=N"),
-        ({"lenght": 3}, {}, "no dimension 'lenght'"),
+        ({"lenght": 3}, {}, "no symbolic dimension 'lenght'"),
         ({"length": -1}, {}, "cannot be -1"),
         ({"length": 9}, {"x": np.zeros((2, 3, 4))}, "length=9"),
         ({}, {"z": np.zeros(1)}, "no input 'z'"),

@@ -1,6 +1,7 @@
 """The operators that compute, against direct formulas. ONNX's own cases cover the rest, in tests/onnx."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from simaccel.errors import WorkloadError
 from simaccel.graph import evaluate
 from simaccel.graph.primitives import Contract
 from simaccel.graph.tensor import topological
+from tests.ops.through_commands import assert_same, run, simulate
 from tests.support import softmax
 
 RANDOM = np.random.default_rng(0)
@@ -130,3 +132,30 @@ def test_a_reshaped_quantised_operand_keeps_its_scales(shape, axis):
     real = (stored - 3) * np.expand_dims(scales, (1 - axis, 2))
     got = ops.matmul(ops.dequantize(stored, scales, 3, axis=axis).reshape(shape), ops.dequantize(weight, 0.5))
     np.testing.assert_allclose(value(got), real.reshape(shape) @ (weight * 0.5), rtol=1e-5, atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["add", "mul", "floordiv", "mod", "pow", "lshift", "rshift"])
+def test_arithmetic_on_bools_is_numpys(name):
+    a, b = np.array([False, True, False, True]), np.array([False, False, True, True])
+    with np.errstate(divide="ignore"):
+        assert_same(run(getattr(operator, name), a, b), getattr(operator, name)(a, b))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64])
+def test_floor_division_holds_at_the_ends_of_a_type(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    a = np.array([low, low + 1, 0, 7, high - 1, high], dtype)[:, None]
+    b = np.array([3, 5, high, *([-3, -5, low] if low else [])], dtype)
+    assert_same(run(operator.floordiv, a, b), a // b)
+
+
+def test_the_matmul_sign_multiplies_dequantised_operands_as_stored():
+    a, b = np.arange(-6, 6, dtype=np.int8).reshape(3, 4), np.arange(8, dtype=np.int8).reshape(4, 2)
+    result = simulate(lambda a, b: ops.dequantize(a, 0.5) @ ops.dequantize(b, 0.25), a, b)
+    assert result.timing.matrix_macs == {("int8", "int8"): 24}
+    assert_same(result.outputs["y0"], (a * 0.5) @ (b * 0.25), np.float32)
+
+
+def test_a_ragged_list_is_refused():
+    with pytest.raises(WorkloadError, match="not one array"):
+        ops.add([[1, 2], [3]], 1)

@@ -21,6 +21,8 @@ from simaccel.frontends.onnx.protos import ModelProto, ValueInfoProto
 from simaccel.frontends.onnx.registry import given_values, specialised_inputs
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor
+from simaccel.graph.tensor import as_array
+from simaccel.suggestions import has_no
 
 NEWEST_OPSET = 29  # a later one may change what an operator means
 _NAMES_SHOWN = 5  # of the nodes that share one problem
@@ -53,7 +55,7 @@ def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], input
     if scope.opsets.get("", 0) > NEWEST_OPSET:
         raise UnsupportedError(f"opset {scope.opsets['']} is newer than {NEWEST_OPSET}, the newest that is supported")
     graph = OnnxGraph(path.stem if path else model.graph.name or "model", model, path and path.parent)
-    arrays = {name: _array(name, value) for name, value in inputs.items()}
+    arrays = {name: as_array(value, f"input {name!r}") for name, value in inputs.items()}
     problems = _declare_inputs(graph, dims, arrays)
     scope.values.update(graph.inputs)
     given = {tensor: arrays[name] for name, tensor in graph.inputs.items() if name in arrays}
@@ -82,13 +84,6 @@ def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], input
     return graph
 
 
-def _array(name: str, value: Any) -> np.ndarray:
-    try:
-        return np.asarray(value)
-    except ValueError:
-        raise WorkloadError(f"input {name!r} is not one array") from None
-
-
 def _typed(array: np.ndarray, dtype: DType) -> np.ndarray:
     try:
         return array.astype(dtype.numpy, copy=False)
@@ -102,7 +97,8 @@ def _declare_inputs(graph: OnnxGraph, dims: Mapping[str, int], arrays: Mapping[s
     infos = [info for info in graph.model.graph.input if info.name in arrays or info.name not in stored]
     names = [info.name for info in infos]
     for name in arrays:
-        expect(name in names, f"there is no input {name!r}; the inputs are {', '.join(names) or 'none'}")
+        if name not in names:
+            raise WorkloadError(has_no("it", "input", name, names))
     problems, dtypes = [], {}
     for info in infos:
         try:
@@ -147,9 +143,7 @@ def _bind_dimensions(
 ) -> dict[str, int]:
     symbols = dict.fromkeys(extent for shape in shapes.values() for extent in shape if isinstance(extent, str))
     for symbol, size in dims.items():
-        expect(
-            symbol in symbols, f"there is no dimension {symbol!r}; the symbolic ones are {', '.join(symbols) or 'none'}"
-        )
+        expect(symbol in symbols, has_no("it", "symbolic dimension", symbol, symbols))
         expect(isinstance(size, int | np.integer) and size >= 0, f"dimension {symbol!r} cannot be {size!r}")
     sizes = dict(dims)
     for name in filter(arrays.__contains__, shapes):

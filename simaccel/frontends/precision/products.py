@@ -12,6 +12,7 @@ from simaccel.frontends.precision.scaling import Scaler, combined
 from simaccel.graph import Tensor, fold
 from simaccel.graph.primitives import Contract, Reduce, Shape
 from simaccel.graph.tensor import apply
+from simaccel.ops.quantization import onto_result
 
 _FEW_SUMS = 0.25  # for each weight: up to this many sums of groups are cheaper to scale than the weights
 
@@ -47,8 +48,7 @@ def _on_result(scales: Tensor, letters: str, result: str) -> Tensor:
     """An operand's scales on the axes of a result."""
     if scales.size == 1:
         return scales.reshape(())
-    moved = scales.transpose(sorted(range(scales.ndim), key=lambda axis: result.find(letters[axis])))
-    moved = moved.reshape([scales.shape[letters.index(c)] if c in letters else 1 for c in result])
+    moved = onto_result(scales, letters, result)
     if scales.is_constant:
         moved = fold(moved)
         moved.role = scales.role

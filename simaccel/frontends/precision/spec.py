@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from simaccel.dtypes import DType, as_dtype
 from simaccel.errors import UnsupportedError, WorkloadError
 from simaccel.frontends.arguments import read_pairs, whole_number
+from simaccel.integers import sparsity_ratio
 
 PLAIN = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)  # types that need no scale
 LARGEST = {DType.INT8: 127.0, DType.FLOAT8_E4M3FN: 448.0, DType.FLOAT8_E5M2: 57344.0, DType.INT4: 7.0}  # the others
@@ -43,10 +43,9 @@ class Precision:
 
 
 def parse_sparsity(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]{1,3}) *: *([0-9]{1,3})", text)
-    if not match or not 0 < int(match[1]) < int(match[2]):
+    if not (ratio := sparsity_ratio(text)):
         raise WorkloadError(f"sparsity is N:M with N below M, such as 2:4, not {text!r}")
-    return int(match[1]), int(match[2])
+    return ratio
 
 
 def _role_type(role: str, name: str) -> DType:

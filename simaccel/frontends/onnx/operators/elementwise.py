@@ -13,7 +13,7 @@ from simaccel.errors import UnsupportedError, expect
 from simaccel.frontends.onnx.registry import OnnxNode, known, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, constant, elementwise, operator
-from simaccel.ops.math import value_at_hand, value_range, widen
+from simaccel.ops.math import value_at_hand, widen
 from simaccel.ops.shapes import positions
 
 _SAME_MEANING: dict[str, Callable[..., Tensor]] = {
@@ -77,7 +77,7 @@ def cast(x: Tensor, to: Tensor | int, *, saturate: int = 1, round_mode: str = "u
         return _to_power_of_two(x, bool(saturate), round_mode)
     if x.dtype.is_float and dtype.is_integer and dtype.bits < 8:
         # The standard leaves values out of range undefined, and its reference makes them zero.
-        x, (low, high) = widen(x), value_range(dtype)
+        x, (low, high) = widen(x), dtype.limits
         x = ops.where((x > low - 1) & (x < high + 1), x, 0)
     return ops.cast(x, dtype, saturate=bool(saturate) and dtype.is_float and dtype.bits == 8)
 

@@ -14,15 +14,15 @@ from simaccel.errors import UnsupportedError, expect
 from simaccel.frontends.onnx.registry import OnnxNode, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor
+from simaccel.graph.tensor import product
 from simaccel.ops.math import widen
 from simaccel.ops.pooling import Sweep, slide, sweeps
-from simaccel.ops.quantization import product
 from simaccel.ops.shapes import positions
 
 
 @onnx_operator("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    return ops.matmul(a, b)
+    return a @ b
 
 
 @onnx_operator("Gemm")
