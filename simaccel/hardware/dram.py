@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from simaccel.hardware.quantities import Size
-from simaccel.hardware.section import BadKey, Section, one_of
+from simaccel.hardware.section import BadKey, Section, laid_over, one_of
+from simaccel.integers import ceil_div
 from simaccel.limits import MAX_MEMORY_BYTES
 from simaccel.paths import CONFIGS
 from simaccel.suggestions import suggest
@@ -61,7 +62,7 @@ class Timings(Section):
     @property
     def activate_gap(self) -> int:
         """The spacing of activations that a rank can keep up."""
-        return max(self.RRD, -(-self.FAW // 4))
+        return max(self.RRD, ceil_div(self.FAW, 4))
 
     @property
     def refresh_stall(self) -> int:
@@ -123,9 +124,7 @@ def _extended(own: dict[str, Any]) -> dict[str, Any]:
     """A device that differs from a validated one is not validated."""
     if "extends" not in own:
         return own
-    merged: dict[str, Any] = _named(str(own["extends"]).lower()) | {"validated": False}
-    for key, value in own.items():
-        merged[key] = merged[key] | value if isinstance(merged.get(key), dict) and isinstance(value, dict) else value
+    merged = laid_over(_named(str(own["extends"]).lower()) | {"validated": False}, own)
     del merged["extends"]
     return merged
 
@@ -145,13 +144,9 @@ class BankedDram(Section):
     @field_validator("device", mode="before")
     @classmethod
     def _look_up(cls, device: Any) -> Any:
-        return (
-            _extended(device)
-            if isinstance(device, dict)
-            else device
-            if isinstance(device, Device)
-            else _named(str(device).lower())
-        )
+        if isinstance(device, Device):
+            return device
+        return _extended(device) if isinstance(device, dict) else _named(str(device).lower())
 
     @field_validator("capacity")
     @classmethod
@@ -195,37 +190,41 @@ class BankedDram(Section):
         """
         device, timing, geometry = self.device, self.device.timing, self.device.geometry
         burst, channels, piece = device.burst_bytes, self.channel_count, device.interleave_bytes
-        run = np.maximum(run_bytes, 1)
-        stride = np.where(runs > 1, np.maximum(np.abs(stride_bytes), 1), 1 << 40).astype(np.int64)
-        alignment = stride & -stride
+        run = np.maximum(run_bytes, 1.0)
+        stride = np.where(runs > 1, np.maximum(np.abs(stride_bytes), 1.0), 2.0**40)
+        whole_stride = stride.astype(np.int64)
+        alignment = (whole_stride & -whole_stride).astype(np.float64)
 
-        def blocks(size: int) -> Any:
+        def blocks(size: float) -> Any:
             """How many aligned blocks of `size` a run touches, on average."""
             grain = np.minimum(alignment, size)
             return (np.ceil(run / grain) - 1) * (grain / size) + 1
 
-        def reach(size: int, count: int, hashed: bool) -> Any:
+        def reach(touched: Any, size: int, count: int, hashed: bool) -> Any:
             """Over how many of `count` interleaved blocks the runs spread: a power of two as a stride misses some."""
+            if count == 1:
+                return 1.0
             missed = 1 if hashed else np.minimum(np.maximum(alignment / size, 1), count & -count)
-            return np.minimum(blocks(size) * np.minimum(count / missed, runs), count).clip(1)
+            return np.maximum(np.minimum(touched * np.minimum(count / missed, runs), count), 1)
 
-        bursts, groups = runs * blocks(burst) * (run_bytes > 0), reach(burst, device.striped_groups, False)
-        used_channels = reach(piece, channels, self.hashed)
         # A stripe is the addresses that lie in one row of each of the banks that neighbouring bursts go to.
         columns = geometry.column << device.shift("column")
         stripe = channels * burst * columns
-        stripes = np.minimum(runs * blocks(stripe), np.ceil(((runs - 1.0) * stride + run) / stripe))
-        rows = stripes * groups * np.where(stride < stripe, used_channels, np.minimum(blocks(piece), channels))
-        rows = np.clip(rows, 0, bursts)
-        banks = groups * reach(stripe, (1 << device.shift("row")) // columns, self.hashed)
+        in_bursts, in_pieces, in_stripes = blocks(burst), blocks(piece) if channels > 1 else 1.0, blocks(stripe)
+        bursts, groups = runs * in_bursts * (run_bytes > 0), reach(in_bursts, burst, device.striped_groups, False)
+        used_channels = reach(in_pieces, piece, channels, self.hashed)
+        stripes = np.minimum(runs * in_stripes, np.ceil(((runs - 1.0) * stride + run) / stripe))
+        rows = stripes * groups * np.where(stride < stripe, used_channels, np.minimum(in_pieces, channels))
+        rows = np.minimum(np.maximum(rows, 0), bursts)
+        banks = groups * reach(in_stripes, stripe, (1 << device.shift("row")) // columns, self.hashed)
         hits = (bursts / np.maximum(rows, 1) - 1) * max(timing.burst, timing.CCD_L)
-        row_cycle = np.maximum(timing.RAS, timing.RCD + hits + timing.RTP) + timing.RP
+        row_cycle = np.maximum(timing.RAS, timing.RCD + timing.RTP + hits) + timing.RP
         opening = rows * np.maximum(timing.activate_gap, row_cycle / banks * (stripes > banks / groups))
         # Opening rows hides behind the data only in part, and the less the closer the two times are.
         alone = busy = np.hypot(bursts * np.maximum(timing.burst, timing.CCD_L / groups), opening) / used_channels
         if outstanding:
             delayed = np.minimum(bursts, rows * outstanding)  # by a row miss; about half of it shows
-            waiting = bursts * (1 + timing.CL + timing.burst) + delayed * (timing.RP + timing.RCD) / 2
+            waiting = bursts * (1 + timing.CL + timing.burst) + delayed * ((timing.RP + timing.RCD) / 2)
             alone = np.maximum(busy, waiting / outstanding)
         seconds = device.clock_ns * 1e-9 * timing.REFI / (timing.REFI - timing.refresh_stall)
         return busy * seconds, alone * seconds

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from simaccel.dtypes import DType
-from simaccel.hardware.section import ElementType, Section
+from simaccel.hardware.section import ElementType, Section, laid_over
 from simaccel.paths import CONFIGS
 from simaccel.yaml_files import read_yaml
 
@@ -49,13 +49,7 @@ class EnergyTable(Section):
     @model_validator(mode="before")
     @classmethod
     def _lay_over_defaults(cls, keys: Any) -> Any:
-        if not isinstance(keys, Mapping):
-            return keys
-        merged = {**_defaults(), **keys}
-        for key, default in _defaults().items():
-            if isinstance(default, Mapping) and isinstance(merged[key], Mapping):
-                merged[key] = {**default, **merged[key]}
-        return merged
+        return laid_over(_defaults(), keys) if isinstance(keys, Mapping) else keys
 
     @property
     def _energy_scale(self) -> float:

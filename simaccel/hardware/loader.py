@@ -14,10 +14,10 @@ from pydantic import ValidationError
 
 from simaccel.dtypes import as_dtype
 from simaccel.errors import ConfigError, UnsupportedError
-from simaccel.hardware.memory import Dram, Interconnect
+from simaccel.hardware.memory import Dma, Dram, Interconnect, Scratchpad
 from simaccel.hardware.quantities import hertz
 from simaccel.hardware.schema import Hardware
-from simaccel.hardware.section import describe_fault
+from simaccel.hardware.section import describe_fault, value_at
 from simaccel.hardware.units import Matrix, Vector
 from simaccel.limits import MAX_YAML_DEPTH
 from simaccel.paths import CONFIGS
@@ -29,6 +29,7 @@ Key = tuple[str, ...]
 
 FORMAT_VERSION = 1
 _DEFAULT_KINDS = {family.__name__.lower(): family.default_kind for family in (Dram, Interconnect, Matrix, Vector)}
+_OF_BANDWIDTH: dict[Key, Key] = {("scratchpads",): Scratchpad.of_bandwidth, ("dma",): Dma.of_bandwidth}
 
 
 def preset_names() -> list[str]:
@@ -131,18 +132,12 @@ class _Draft:
                 value = {part: _plain(value)}
             self._merge(self.keys, value, (), origin, Path())
         for name in {key.split(".")[1] for key in overrides if key.startswith("scratchpads.")} - set(pads):
-            pad, close = self._at(("scratchpads", name)), difflib.get_close_matches(name.lower(), pads, n=1)
+            pad, close = value_at(self.keys, ("scratchpads", name)), difflib.get_close_matches(name.lower(), pads, n=1)
             if close and isinstance(pad, dict) and not pad.keys() & {"holds", "shared"}:
                 raise ConfigError(
                     f"{self.origins[()]} has no scratchpads.{name}; did you mean {close[0]!r}? "
                     "To add a scratchpad of this name, set its `holds` too"
                 )
-
-    def _at(self, path: Key) -> Any:
-        value: Any = self.keys
-        for part in path:
-            value = value.get(part) if isinstance(value, dict) else None
-        return value
 
     def _merge(self, section: dict[str, Any], changes: Mapping[str, Any], path: Key, origin: str, folder: Path) -> None:
         kind = section.get("kind", _DEFAULT_KINDS.get(".".join(path)))
@@ -164,6 +159,9 @@ class _Draft:
                 self._merge(section[key], value, (*path, str(key)), origin, folder)
             else:
                 section[key] = _plain(value)
+        if "bandwidth" in changes and changes["bandwidth"] is None:  # what only divided it goes too
+            for key in _OF_BANDWIDTH.get(path[:1], ()):
+                section.pop(key, None)
 
     def build(self) -> Hardware:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
@@ -33,6 +33,8 @@ _WORDINGS = {
     "model_type": "must be a section of keys",
     "dict_type": "must be a section of keys",
     "tuple_type": "must be a list in square brackets",
+    "list_type": "must be a list in square brackets",
+    "too_short": "must not be empty",
     "int_from_float": "must be a whole number",
     "int_parsing": "must be a whole number",
     "string_pattern_mismatch": "must be a name of letters, digits and underscores",
@@ -49,6 +51,23 @@ def describe_fault(fault: Any) -> tuple[tuple[str, ...], str]:
         return path, "is missing"
     wording = _WORDINGS.get(fault["type"]) or fault["msg"].replace("Input should", "must")
     return path, f"is {repr(fault['input'])[:80]}, which {cause or wording}"
+
+
+def value_at(section: Any, path: Iterable[str]) -> Any:
+    """What some keys lead to, through mappings and sections. None where there is no such key."""
+    for key in path:
+        keys = section if isinstance(section, Mapping | BaseModel) else {}
+        section = keys.get(key) if isinstance(keys, Mapping) else getattr(keys, key, None)
+    return section
+
+
+def laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of both. Sections that both have are merged in the same way."""
+    merged = dict(base)
+    for key, value in changes.items():
+        are_sections = isinstance(merged.get(key), Mapping) and isinstance(value, Mapping)
+        merged[key] = laid_over(merged[key], value) if are_sections else value
+    return merged
 
 
 def one_of(*choices: str) -> BeforeValidator:

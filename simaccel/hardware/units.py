@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar
@@ -15,6 +14,7 @@ from simaccel.dtypes import DType
 from simaccel.elementwise import OPERATIONS
 from simaccel.hardware.quantities import Bandwidth, Count, Duration, Rate, ceil
 from simaccel.hardware.section import Cost, Counts, ElementType, Kind, Section, one_of
+from simaccel.integers import sparsity_ratio
 
 Operations = Sequence[tuple[str, DType]]
 LastAxes = tuple[Counts, Counts]  # the innermost of the axes that make up m, and of those that make up k
@@ -22,10 +22,9 @@ OperationName = Annotated[str, one_of("alu", "divide", "special", "reduce", *OPE
 
 
 def _ratio(text: Any) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d{1,3})\s*:\s*(\d{1,3})\s*", str(text))
-    if not match or not 0 < int(match[1]) < int(match[2]):
+    if not (ratio := sparsity_ratio(str(text))):
         raise ValueError("must be N:M with N under M, like 2:4")
-    return int(match[1]), int(match[2])
+    return ratio
 
 
 class Matrix(Kind):

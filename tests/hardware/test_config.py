@@ -163,3 +163,12 @@ def test_the_three_presets_run_every_type(name):
 def test_loading_a_config_imports_nothing_heavy():
     code = "import sys, simaccel.hardware as h; h.load_config('edge'); print({'numba', 'onnx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("key", ["scratchpads.spad.banks", "scratchpads.spad.ports", "dma.width"])
+def test_what_divides_a_bandwidth_needs_one_and_goes_with_it(smallest, key):
+    bandwidth = f"{key.rpartition('.')[0]}.bandwidth"
+    with pytest.raises(ConfigError, match=f"{key} changes nothing without a `bandwidth`"):
+        load_config(smallest, {key: 4})
+    unlimited = load_config(load_config(smallest, {key: 4, bandwidth: "64 B/cycle"}), {bandwidth: None})
+    assert (unlimited.scratchpads, unlimited.dma) == (load_config(smallest).scratchpads, load_config(smallest).dma)
