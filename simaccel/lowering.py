@@ -8,7 +8,7 @@ from typing import Any
 
 from simaccel.api import fixed_inputs, load, simulate, with_fixed_inputs
 from simaccel.compiler import compile_graph
-from simaccel.errors import CheckError, WorkloadError
+from simaccel.errors import WorkloadError
 from simaccel.frontends import sample_inputs
 from simaccel.frontends.precision import NarrowedGraph
 from simaccel.graph import Graph
@@ -39,8 +39,7 @@ def lower(
     given = with_fixed_inputs(graph, inputs)
     if check:
         result = simulate(graph, hw, inputs=given, check=True, seed=seed, mapping=mapping, progress=progress)
-        if result.check and not result.check.passed:
-            raise CheckError(f"the check failed: {result.check.message}")
+        result.raise_if_failed()
         trace = Trace(result.program, hw, stored_outputs={name: array.copy for name, array in result.outputs.items()})
     else:
         progress("compile", None)

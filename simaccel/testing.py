@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from simaccel.api import simulate
-from simaccel.errors import CheckError
 
 if TYPE_CHECKING:
     from simaccel.analysis.result import Result
@@ -16,7 +15,5 @@ def assert_correct(workload: Any, config: Config | None = None, **options: Any) 
     """`simulate(..., check=True)` as an assertion: it raises CheckError, naming the first layer that differs."""
     __tracebackhide__ = True  # pytest then blames the caller's line
     result = simulate(workload, config, **{**options, "check": True})
-    assert result.check is not None
-    if not result.check.passed:
-        raise CheckError(f"{result.title}: {result.check.message}")
+    result.raise_if_failed()
     return result

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from simaccel.analysis import summary, text
-from simaccel.errors import SimaccelError
+from simaccel.errors import CheckError, SimaccelError
 from simaccel.files import StrPath
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from simaccel.timing.result import Timing
 
 FORMAT_VERSION = 1
-_PYTHON_ONLY = {"python_only": True}
+PYTHON_ONLY = {"python_only": True}  # marks a field that JSON leaves out
 
 
 class _Record:
@@ -176,14 +176,26 @@ class Result(_Record, Tabular):
     notes: list[str]
     host_seconds: dict[str, float] = field(default_factory=dict)
 
-    outputs: dict[str, np.ndarray] = field(default_factory=_NoValues, metadata=_PYTHON_ONLY)
-    hardware: Hardware = field(metadata=_PYTHON_ONLY)
-    program: Program = field(metadata=_PYTHON_ONLY)
-    timing: Timing = field(metadata=_PYTHON_ONLY)
+    outputs: dict[str, np.ndarray] = field(default_factory=_NoValues, metadata=PYTHON_ONLY)
+    hardware: Hardware = field(metadata=PYTHON_ONLY)
+    program: Program = field(metadata=PYTHON_ONLY)
+    timing: Timing = field(metadata=PYTHON_ONLY)
 
     @property
     def title(self) -> str:
         return f"{self.workload} on {self.config}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The commands stay behind, since they load their weights from this process's copy of the model."""
+        return vars(self) | {
+            "program": type(self.program)(self.program.name),
+            "timing": dataclasses.replace(self.timing, runs=None),
+        }
+
+    def raise_if_failed(self) -> None:
+        __tracebackhide__ = True  # pytest then blames the caller's line
+        if self.check and not self.check.passed:
+            raise CheckError(f"the check of {self.title} failed: {self.check.message}")
 
     def totals(self) -> dict[str, Any]:
         """The figures that a sweep keeps."""

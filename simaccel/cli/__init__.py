@@ -54,16 +54,16 @@ def _application(first_argument: str) -> typer.Typer:
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit status."""
     try:
-        with terminal.reserved() if "--json" in arguments else contextlib.nullcontext():
-            _application(arguments[0] if arguments else "")([*arguments], prog_name="simaccel")
+        with terminal.one_json_object() if "--json" in arguments else contextlib.nullcontext():
+            try:
+                _application(arguments[0] if arguments else "")([*arguments], prog_name="simaccel")
+            except MemoryError:
+                raise SimaccelError("this run needs more memory than the host has") from None
     except SystemExit as stop:
         return int(stop.code or 0)
     except SimaccelError as error:
         print(f"simaccel: {error}", file=sys.stderr)
         return error.exit_status
-    except MemoryError:
-        print("simaccel: this run needs more memory than the host has", file=sys.stderr)
-        return SimaccelError.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0

@@ -8,17 +8,20 @@ from typer import Option
 
 from simaccel.cli import options, terminal
 from simaccel.cli.progress import progress_bar
-from simaccel.errors import CheckError
 
 Configs = Annotated[list[str], Option("--config", "-c", metavar="CONFIG", help="Two or more; the first is the base.")]
 
 
 def compare(
-    workload: options.Workload,
+    workload: options.WorkloadOrModel,
     configs: Configs,
     settings: options.Set = None,
     dim: options.Dim = None,
     precision: options.Precision = None,
+    prompt: options.Prompt = None,
+    generate: options.Generate = None,
+    batch: options.Batch = None,
+    chips: options.Chips = None,
     exact: options.Exact = False,
     check: options.Check = False,
     given: options.Input = None,
@@ -32,15 +35,15 @@ def compare(
 ) -> None:
     """Put several chips side by side: which layers moved, and why."""
     options.require_outputs(csv, report, keep=[workload, mapping, *configs, *(plugin or ()), *(given or ())])
-    chips = [options.hardware(config, settings, plugin) for config in configs]
+    hardware = [options.hardware(config, settings, plugin) for config in configs]
     with progress_bar() as progress:
         from simaccel.explore.compare import compare
 
         comparison = compare(
             workload,
-            chips,
+            hardware,
             inputs=options.arrays(given),
-            dims=options.dimensions(dim),
+            dims=options.dimensions(dim, prompt=prompt, generate=generate, batch=batch, chips=chips),
             precision=precision,
             check=check,
             exact=exact,
@@ -52,6 +55,5 @@ def compare(
         if report:
             comparison.write_report(report)
     terminal.present(comparison, json, csv, all_layers=all_layers)
-    for name, result in comparison.results.items():
-        if result.check and not result.check.passed:
-            raise CheckError(f"the check failed on {name}: {result.check.message}")
+    for result in comparison.results.values():
+        result.raise_if_failed()

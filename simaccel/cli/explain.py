@@ -7,11 +7,15 @@ from simaccel.cli.progress import progress_bar
 
 
 def explain(
-    workload: options.Workload,
+    workload: options.WorkloadOrModel,
     config: options.OptionalConfig = None,
     settings: options.Set = None,
     dim: options.Dim = None,
     precision: options.Precision = None,
+    prompt: options.Prompt = None,
+    generate: options.Generate = None,
+    batch: options.Batch = None,
+    chips: options.Chips = None,
     exact: options.Exact = False,
     given: options.Input = None,
     seed: options.Seed = 0,
@@ -30,7 +34,7 @@ def explain(
             source,
             hw,
             inputs=options.arrays(given),
-            dims=options.dimensions(dim),
+            dims=options.dimensions(dim, prompt=prompt, generate=generate, batch=batch, chips=chips),
             precision=precision,
             exact=exact,
             seed=seed,

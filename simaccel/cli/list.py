@@ -8,7 +8,6 @@ from simaccel.cli import options, terminal
 
 def list_(json: options.Json = False) -> None:
     """List the presets and the built-in workloads."""
-    from simaccel.analysis.result import FORMAT_VERSION
     from simaccel.frontends import BUILT_INS
     from simaccel.hardware import load_config, preset_names
     from simaccel.hardware.dram import device_names
@@ -21,7 +20,7 @@ def list_(json: options.Json = False) -> None:
     models, devices = llm_names(), device_names()
     if json:
         named = {"language_models": models, "dram_devices": devices}
-        terminal.show_json({"format_version": FORMAT_VERSION, **listed, **named})
+        terminal.show_json({**listed, **named})
         return
     for kind, described in listed.items():
         lines = [(f"  {name}", description) for name, description in described.items()]

@@ -9,23 +9,18 @@ from typer import Argument, Option
 
 from simaccel.cli import options, terminal
 from simaccel.cli.progress import progress_bar
-from simaccel.errors import CheckError
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A config.json, a folder that holds one, or a built-in name.")]
-Prompt = Annotated[int | None, Option("--prompt", metavar="N", help="Tokens in the prompt.  [default: 128]")]
-Generate = Annotated[int, Option("--generate", metavar="N", help="Tokens to generate, the prefill's included.")]
-Batch = Annotated[int | None, Option("--batch", metavar="N", help="Sequences at once.  [default: 1]")]
-Chips = Annotated[int, Option("--chips", metavar="N", help="Split each layer over this many linked chips.")]
 Output = Annotated[Path | None, Option("--output", metavar="FILE.npz", help="Store the tokens and their logits.")]
 
 
 def llm(
     model: Model,
     config: options.Config = "edge",
-    prompt: Prompt = None,
-    generate: Generate = 32,
-    batch: Batch = None,
-    chips: Chips = 1,
+    prompt: options.Prompt = None,
+    generate: options.Generate = None,
+    batch: options.Batch = None,
+    chips: options.Chips = None,
     settings: options.Set = None,
     precision: options.Precision = None,
     exact: options.Exact = False,
@@ -52,10 +47,7 @@ def llm(
         result = simulate_llm(
             model,
             hw,
-            prompt=prompt,
-            generate=generate,
-            batch=batch,
-            chips=chips,
+            **options.dimensions(None, prompt=prompt, generate=generate, batch=batch, chips=chips),
             precision=precision,
             inputs=options.arrays(given) or ({} if output else None),
             check=check,
@@ -71,5 +63,4 @@ def llm(
         if report:
             result.write_report(report)
     terminal.present(result, json, csv, all_layers=all_layers)
-    if result.check and not result.check.passed:
-        raise CheckError(f"the check failed: {result.check.message}")
+    result.raise_if_failed()

@@ -35,20 +35,16 @@ def lower(
         raise SimaccelError(f"`run` knows a trace by its .yaml ending, which {str(output)!r} lacks")
     from simaccel.program.trace import data_path, write_trace
 
-    dims, files = options.dimensions(dim), options.pairs("--input", given)
-    options.require_outputs(output, data_path(output), keep=[workload, config, mapping, *files.values()])
+    options.require_outputs(output, data_path(output), keep=[workload, config, mapping, *(given or ())])
     source, hw = options.workload_and_hardware(workload, config, settings, plugin)
     with progress_bar() as progress:
         from simaccel import lowering
-        from simaccel.analysis.result import FORMAT_VERSION
-        from simaccel.array_files import read_array
 
-        inputs = {name: read_array(path) for name, path in files.items()}
         trace = lowering.lower(
             source,
             hw,
-            inputs=inputs,
-            dims=dims,
+            inputs=options.arrays(given),
+            dims=options.dimensions(dim),
             precision=precision,
             check=check,
             seed=seed,
@@ -59,6 +55,6 @@ def lower(
         written = write_trace(trace, output)
     lines, names = len(trace.program.commands()), list(map(str, written))
     if json:
-        terminal.show_json({"format_version": FORMAT_VERSION, "files": names, "command_lines": lines})
+        terminal.show_json({"files": names, "command_lines": lines})
     else:
         terminal.show(f"Wrote {lines:,} lines of commands: {', '.join(names)}")

@@ -20,6 +20,7 @@ WORKLOAD_HELP = (
 )
 
 Workload = Annotated[str, Argument(metavar="WORKLOAD", help=WORKLOAD_HELP)]
+WorkloadOrModel = Annotated[str, Argument(metavar="WORKLOAD", help="As for `run`, or a language model as for `llm`.")]
 Config = Annotated[str, Option("--config", "-c", metavar="CONFIG", help="A preset's name, or a hardware file.")]
 OptionalConfig = Annotated[
     str | None,
@@ -29,13 +30,27 @@ OptionalConfig = Annotated[
 ]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the config.")]
 Dim = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="Bind a symbolic dimension.")]
+Prompt = Annotated[
+    int | None, Option("--prompt", metavar="N", help="A language model's tokens of prompt.  [default: 128]")
+]
+Generate = Annotated[
+    int | None, Option("--generate", metavar="N", help="Its tokens to generate, the prefill's included.  [default: 32]")
+]
+Batch = Annotated[
+    int | None, Option("--batch", metavar="N", help="The dimension `batch`: sequences or images at once.")
+]
+Chips = Annotated[
+    int | None, Option("--chips", metavar="N", help="Split a language model over this many linked chips.")
+]
 Precision = Annotated[
     str | None, Option("--precision", metavar="SPEC", help="One type, or by role: weights=int4,activations=bf16.")
 ]
 Exact = Annotated[bool, Option("--exact", help="Time every command: extrapolate nothing.")]
 Check = Annotated[bool, Option("--check", help="Verify the program, and hold its values against a reference.")]
 Input = Annotated[list[str] | None, Option("--input", metavar="NAME=FILE.npy", help="Give an input's values.")]
-Seed = Annotated[int, Option("--seed", metavar="N", min=0, help="Seeds built-in weights, and inputs not given.")]
+_SEED = Option("--seed", metavar="N", min=0, help="Seeds built-in weights, and inputs not given.")
+Seed = Annotated[int, _SEED]
+OptionalSeed = Annotated[int | None, _SEED]
 Mapping = Annotated[Path | None, Option("--mapping", metavar="FILE", help="Pin tilings, or switch fusions off.")]
 Plugin = Annotated[list[Path] | None, Option("--plugin", metavar="FILE.py", help="Load operators or units.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
@@ -56,12 +71,13 @@ def pairs(option: str, items: Iterable[str] | None) -> dict[str, str]:
     return found
 
 
-def dimensions(dim: list[str] | None) -> dict[str, int]:
+def dimensions(dim: list[str] | None, **sizes: int | None) -> dict[str, Any]:
+    """What `--dim` names, and those of the `sizes` with options of their own that were given."""
     found = pairs("--dim", dim)
     for name, value in found.items():
         if not value.isdecimal() or len(value) > 18:
             raise SimaccelError(f"--dim {name} must be a whole number, not {value!r}")
-    return {name: int(value) for name, value in found.items()}
+    return {name: int(value) for name, value in (found | sizes).items() if value is not None}
 
 
 def arrays(given: list[str] | None) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from typer import Option
 
 from simaccel.cli import options, terminal
 from simaccel.cli.progress import progress_bar
-from simaccel.errors import CheckError, SimaccelError
+from simaccel.errors import SimaccelError
 
 Output = Annotated[Path | None, Option("--output", metavar="FILE.npz", help="Store the outputs' values by name.")]
 Timeline = Annotated[Path | None, Option("--timeline", metavar="FILE", help="Write a Chrome trace, for Perfetto.")]
@@ -72,5 +72,4 @@ def run(
         if report:
             result.write_report(report)
     terminal.present(result, json, csv, all_layers=all_layers)
-    if result.check and not result.check.passed:
-        raise CheckError(f"the check failed: {result.check.message}")
+    result.raise_if_failed()

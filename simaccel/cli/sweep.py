@@ -28,10 +28,6 @@ Objectives = Annotated[
     list[str] | None, Option("--objective", metavar="METRIC", help="For the front.  [default: cycles, energy and area]")
 ]
 Trials = Annotated[int | None, Option("--trials", metavar="N", min=1, help="How many designs a search tries.")]
-Prompt = Annotated[int | None, Option("--prompt", metavar="N", help="A language model's tokens of prompt.")]
-Generate = Annotated[int | None, Option("--generate", metavar="N", help="A language model's tokens to generate.")]
-Batch = Annotated[int | None, Option("--batch", metavar="N", help="The same as --dim batch=N.")]
-Chips = Annotated[int | None, Option("--chips", metavar="N", help="The linked chips that share a language model.")]
 Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster.")]
 Workers = Annotated[
     int | None, Option("--workers", metavar="N", min=1, max=1024, help="Local processes.  [default: one a core]")
@@ -63,12 +59,12 @@ def _command(searches: bool, description: str) -> Callable[..., None]:
         settings: options.Set = None,
         dim: options.Dim = None,
         precision: options.Precision = None,
-        prompt: Prompt = None,
-        generate: Generate = None,
-        batch: Batch = None,
-        chips: Chips = None,
+        prompt: options.Prompt = None,
+        generate: options.Generate = None,
+        batch: options.Batch = None,
+        chips: options.Chips = None,
         exact: options.Exact = False,
-        seed: options.Seed = 0,
+        seed: options.OptionalSeed = None,
         mapping: options.Mapping = None,
         plugin: options.Plugin = None,
         scheduler: Scheduler = None,
@@ -85,22 +81,21 @@ def _command(searches: bool, description: str) -> Callable[..., None]:
         varied = options.pairs("--vary", vary)
         if len(varied) < len(vary or ()):
             raise SimaccelError(f"--vary names a key twice: {' '.join(vary or ())}")
-        sizes = {"prompt": prompt, "generate": generate, "batch": batch, "chips": chips}
         given = {
             "workloads": workloads,
             "config": config,
             "set": options.pairs("--set", settings),
-            "dims": options.dimensions(dim) | {name: size for name, size in sizes.items() if size is not None},
+            "dims": options.dimensions(dim, prompt=prompt, generate=generate, batch=batch, chips=chips),
             "precision": precision,
             "mapping": mapping,
             "exact": exact,
-            "seed": seed,
             "vary": {key: _values(values) for key, values in varied.items()},
             "constraints": constraints,
             "objectives": objectives,
             "trials": trials,
         }
-        study = load_study(study_file, **{key: value for key, value in given.items() if value})
+        given = {key: value for key, value in given.items() if value}
+        study = load_study(study_file, **given, **({} if seed is None else {"seed": seed}))
         if report and report.parent == output:
             make_folder(output)
         options.require_outputs(report, keep=[study_file, config, mapping, *(workloads or ()), *(plugin or ())])

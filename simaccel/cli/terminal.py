@@ -9,15 +9,13 @@ import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
-from simaccel.errors import SimaccelError
+from simaccel.analysis.result import FORMAT_VERSION, Tabular
+from simaccel.errors import CheckError, ProgramError, SimaccelError
 from simaccel.files import write_csv
 
-if TYPE_CHECKING:
-    from simaccel.analysis.result import Tabular
-
-_outputs: list[TextIO] = []
+_outputs: list[TextIO] = []  # standard output, while it is kept for a JSON object that is yet to be shown
 
 
 def width() -> int:
@@ -26,19 +24,27 @@ def width() -> int:
 
 
 @contextlib.contextmanager
-def reserved() -> Iterator[None]:
-    """In the block, only `show` reaches standard output. What users' scripts print goes to standard error."""
+def one_json_object() -> Iterator[None]:
+    """Standard output gets what the block shows, or else why it was refused. Users' scripts print to standard error."""
     _outputs.append(sys.stdout)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
+    except SimaccelError as error:
+        if _outputs:
+            show_json({"error": str(error), "check": _verdict(error)})
+        raise
     finally:
-        _outputs.pop()
+        _outputs.clear()
+
+
+def _verdict(error: SimaccelError) -> dict[str, Any] | None:
+    return {"passed": False, "message": str(error)} if isinstance(error, ProgramError | CheckError) else None
 
 
 def show(text: str) -> None:
     """Print. A reader that has gone, as `head` does, is no fault, and leaves the exit status as it would be."""
-    output = _outputs[-1] if _outputs else sys.stdout
+    output = _outputs.pop() if _outputs else sys.stdout
     encoding = output.encoding or "utf-8"
     try:
         print(text.encode(encoding, "replace").decode(encoding), file=output, flush=True)
@@ -48,8 +54,8 @@ def show(text: str) -> None:
             raise SimaccelError(f"cannot write standard output: {error.strerror}") from None
 
 
-def show_json(value: Any) -> None:
-    show(json.dumps(value, indent=2, allow_nan=False))
+def show_json(content: dict[str, Any]) -> None:
+    show(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False))
 
 
 def present(result: Tabular, as_json: bool, csv: Path | None = None, **layout: bool) -> None:

@@ -24,6 +24,7 @@ from simaccel.explore.measurements import Measurement
 from simaccel.files import StrPath, atomic_write
 from simaccel.hardware import Hardware, load_config
 from simaccel.hardware.loader import FORMAT_VERSION, Config
+from simaccel.hardware.section import value_at
 from simaccel.progress import Progress, silent
 
 _STARTS = ((100, "cycles"), (64, "B/cycle"), (1, ""))  # for a key that is unset or zero: the first that it accepts
@@ -55,10 +56,7 @@ class _Key(NamedTuple):
 
 
 def _written(base: Hardware, name: str) -> Any:
-    value: Any = base.resolved()
-    for part in name.split("."):
-        value = value.get(part) if isinstance(value, dict) else None
-    return value
+    return value_at(base.resolved(), name.split("."))
 
 
 def _read_key(base: Hardware, name: str) -> _Key:
@@ -148,7 +146,7 @@ class _Problem:
         return best if self.gains(point, best, rows) else point
 
 
-@dataclass
+@dataclass(repr=False)
 class Calibration(Tabular):
     """Errors are means of |predicted / measured - 1|. `held_out_error` is what to expect on other workloads."""
 

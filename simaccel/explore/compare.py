@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
-from simaccel import api
 from simaccel.analysis import summary, text
 from simaccel.analysis.report import page
 from simaccel.analysis.report.run import run_sections
 from simaccel.analysis.result import FORMAT_VERSION, LayerResult, Result, Tabular
 from simaccel.errors import MappingError, SimaccelError
+from simaccel.explore.workloads import load_once
 from simaccel.files import StrPath
 from simaccel.hardware import load_config
 from simaccel.hardware.loader import Config
@@ -119,30 +119,20 @@ class Comparison(Tabular):
         page.write_page(path, self.title, parts)
 
 
-def compare(
-    workload: Any,
-    configs: Sequence[Config],
-    *,
-    inputs: Mapping[str, Any] | None = None,
-    dims: Mapping[str, int] | None = None,
-    precision: str | None = None,
-    seed: int = 0,
-    progress: Progress = silent,
-    **options: Any,
-) -> Comparison:
+def compare(workload: Any, configs: Sequence[Config], *, progress: Progress = silent, **options: Any) -> Comparison:
     """Run a workload on each config, with the options of `simulate`. The first is the base."""
-    if isinstance(configs, str) or len(configs) < 2:
+    if isinstance(configs, str | Mapping) or not isinstance(configs, Sized) or len(configs) < 2:
         raise SimaccelError("a comparison needs two configs or more: -c A -c B")
     chips = [load_config(config) for config in configs]
     repeats = Counter(hw.name for hw in chips)
     progress("load", None)
-    source = api.load(workload, dims=dims, inputs=inputs, precision=precision, seed=seed)
+    loaded = load_once(workload, **options)
     results = {}
     for number, hw in enumerate(chips):
         name = hw.name if repeats[hw.name] == 1 else f"{hw.name} #{number + 1}"
         progress(f"running on {name}", number / len(chips))
         try:
-            results[name] = api.simulate(source, hw, inputs=inputs, seed=seed, **options)
+            results[name] = loaded.run(hw)
         except MappingError as error:
             raise MappingError(f"on {name}: {error}") from None
     runs = list(results.values())

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from simaccel import api
 from simaccel.analysis import text
 from simaccel.analysis.result import Result, Tabular
 from simaccel.errors import SimaccelError
+from simaccel.explore.workloads import load_once
 from simaccel.hardware import Hardware, load_config
 from simaccel.hardware.loader import Config
+from simaccel.hardware.section import value_at
 from simaccel.progress import Progress, silent
 
 _SLOWEST = 8  # layers that are shown
@@ -102,27 +103,17 @@ class Explanation(Tabular):
         )
 
 
-def explain(
-    workload: Any,
-    config: Config | None = None,
-    *,
-    inputs: Mapping[str, Any] | None = None,
-    dims: Mapping[str, int] | None = None,
-    precision: str | None = None,
-    seed: int = 0,
-    progress: Progress = silent,
-    **options: Any,
-) -> Explanation:
+def explain(workload: Any, config: Config | None = None, *, progress: Progress = silent, **options: Any) -> Explanation:
     """Run a workload, and again, mapped anew, after each single change to the chip. Takes `simulate`'s options."""
     progress("load", None)
-    source = api.load(workload, dims=dims, inputs=inputs, precision=precision, seed=seed)
-    base = api.simulate(source, config, inputs=inputs, seed=seed, progress=progress, **options)
-    changes = [Change(key, value) for key, value in candidates(base.hardware)]
+    loaded = load_once(workload, **options)
+    base = loaded.run(config, progress)
+    changes = [Change(key, value) for key, value in candidates(base.hardware, getattr(base, "chips", 1))]
     for number, change in enumerate(changes):
         progress(f"trying {change.key}={change.value}", number / len(changes))
         try:
             hw = load_config(base.hardware, {change.key: change.value})
-            result = api.simulate(source, hw, inputs=inputs, seed=seed, **options)
+            result = loaded.run(hw)
         except SimaccelError as error:
             change.error = str(error)
             continue
@@ -131,29 +122,24 @@ def explain(
     return Explanation(base, sorted(changes, key=lambda change: -(change.speedup or 0)))
 
 
-def candidates(hw: Hardware) -> Iterator[tuple[str, str]]:
+def candidates(hw: Hardware, chips: int) -> Iterator[tuple[str, str]]:
     """Each resource doubled and each delay halved, where it is a limit at all, and the other dataflows."""
     doubled, halved = dict(_DOUBLED), list(_HALVED)
+    if chips > 1:
+        doubled["links.bandwidth"] = "B/cycle"
+        halved.append("links.latency")
     if hw.dram.kind == "banked":
-        yield "dram.channels", str(2 * _value(hw, "dram.channel_count"))
+        yield "dram.channels", str(2 * value_at(hw, ("dram", "channel_count")))
     else:
         doubled["dram.bandwidth"] = "B/cycle"
         halved.append("dram.latency")
     for pattern, unit in doubled.items():
         for key in dict.fromkeys(pattern.replace("*", name) for name in hw.scratchpads):
-            if (value := _value(hw, key)) and math.isfinite(value):
+            if (value := value_at(hw, key.split("."))) and math.isfinite(value):
                 whole_kib = unit == "B" and value % 512 == 0
                 yield key, f"{value // 512}KiB" if whole_kib else f"{2 * value:.15g}{unit}"
     for key in halved:
-        if value := _value(hw, key):
+        if value := value_at(hw, key.split(".")):
             yield key, f"{value / 2:.15g}cycles"
-    if dataflow := _value(hw, "matrix.dataflow"):
+    if dataflow := value_at(hw, ("matrix", "dataflow")):
         yield from (("matrix.dataflow", other) for other in ("ws", "os", "is") if other != dataflow)
-
-
-def _value(hw: Hardware, key: str) -> Any:
-    """None where this chip has no such key."""
-    value: Any = hw
-    for part in key.split("."):
-        value = value.get(part) if isinstance(value, dict) else getattr(value, part, None)
-    return value

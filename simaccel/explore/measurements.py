@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simaccel import api
 from simaccel.errors import SimaccelError, WorkloadError
+from simaccel.explore.workloads import load_once
+from simaccel.files import file_of
+from simaccel.frontends.arguments import whole_number
 from simaccel.hardware import Hardware, load_config
 from simaccel.limits import MAX_MEASUREMENTS
 from simaccel.text_files import SEPARATORS, csv_rows, read_text
@@ -48,8 +50,9 @@ def read_measurements(
             raise WorkloadError(f"{path} has over {MAX_MEASUREMENTS:,} rows")
         row = dict.fromkeys([*_COLUMNS, *keys], "") | dict(zip(header, cells))
         overrides = {key: row[key] for key in keys if row[key]} | _pairs(place, row["overrides"])
+        sizes = {name: whole_number(f"{place}: {name}", size, 0) for name, size in _pairs(place, row["dims"]).items()}
         options: dict[str, Any] = {
-            "dims": _pairs(place, row["dims"]) or dims,
+            "dims": sizes or dims,
             "precision": row["precision"] or precision,
             "exact": exact,
         }
@@ -97,15 +100,15 @@ def _cycles(place: str, cell: str) -> float:
 
 
 def _predictor(
-    place: str, folder: Path, workload: str, overrides: dict[str, str], *, exact: bool, **loading: Any
+    place: str, folder: Path, workload: str, overrides: dict[str, str], **options: Any
 ) -> Callable[[Hardware], float]:
     """Files are looked for beside the table first."""
-    beside = os.path.isfile(folder / re.sub(r"(?<=\.py):\w+$", "", workload))
-    source = functools.cache(lambda: api.load(str(folder / workload) if beside else workload, **loading))
+    beside = os.path.isfile(folder / file_of(workload))
+    loaded = functools.cache(lambda: load_once(str(folder / workload) if beside else workload, **options))
 
     def predict(hardware: Hardware) -> float:
         try:
-            return api.simulate(source(), load_config(hardware, overrides), exact=exact).cycles
+            return loaded().run(load_config(hardware, overrides)).cycles
         except SimaccelError as error:
             raise type(error)(f"{place}: {error}") from None
 

@@ -16,10 +16,10 @@ from simaccel.api import default_config
 from simaccel.errors import ConfigError, SimaccelError, WorkloadError
 from simaccel.explore import sources
 from simaccel.explore.store import Outcome, Store, key_of
-from simaccel.explore.study import LLM_SIZES, Design, Entry, Study
+from simaccel.explore.study import Design, Entry, Study, keys_of
 from simaccel.explore.table import Row
 from simaccel.explore.worker import Job, Setting, Variant, load_variant
-from simaccel.files import StrPath, require_writable
+from simaccel.files import StrPath, file_of, is_script, require_writable
 from simaccel.frontends.arguments import whole_number
 from simaccel.hardware import Hardware, load_config
 from simaccel.plugins import load_plugins
@@ -39,7 +39,7 @@ class _Source(NamedTuple):
 
 
 def _is_workload_key(key: str) -> bool:
-    return key in LLM_SIZES or key.partition(".")[0] in ("dim", "precision")
+    return key in llm.SIZES or key.partition(".")[0] in ("dim", "precision")
 
 
 class Points(contextlib.AbstractContextManager["Points"]):
@@ -72,21 +72,19 @@ class Points(contextlib.AbstractContextManager["Points"]):
     def _choices(self, wanted: Callable[[str], bool]) -> itertools.product[Design]:
         """The designs that differ in the wanted keys alone."""
         groups = zip(self.study.vary, self.study.shape)
-        return itertools.product(
-            *(range(size if any(wanted(key.strip()) for key in group.split("+")) else 1) for group, size in groups)
-        )
+        return itertools.product(*(range(size if any(map(wanted, keys_of(group))) else 1) for group, size in groups))
 
     def _inspect(self, entry: Entry) -> _Source:
         """Load a workload here, to see that it can be, and what it reads. A script may read more for other sizes."""
         loaded, faults = None, []
-        with sources.recording([entry.file]) as files:
+        with sources.recording([file_of(entry.workload)]) as files:
             for design in self._choices(_is_workload_key):
                 variant = self._variant(entry, self.study.values(design))
                 try:
-                    loaded = load_variant(variant, self.study.seed)
+                    loaded = load_variant(variant, self._setting).source
                 except WorkloadError as fault:
                     faults.append(fault)
-                if loaded is not None and not entry.is_code:
+                if loaded is not None and not is_script(entry.workload):
                     break
         if loaded is None:
             raise faults[0]

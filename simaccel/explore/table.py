@@ -14,7 +14,7 @@ import numpy as np
 from simaccel.analysis import text
 from simaccel.analysis.result import FORMAT_VERSION, Tabular
 from simaccel.explore.pareto import on_front
-from simaccel.explore.study import MAXIMISED, METRICS, Study
+from simaccel.explore.study import MAXIMISED, METRICS, Study, keys_of
 from simaccel.files import StrPath, write_csv
 
 Row = dict[str, Any]
@@ -118,7 +118,7 @@ class StudyResult(Tabular):
         ran.sort(key=lambda row: (not row["pareto"], row["workload"], mean_costs(self.study, [row])))
         names = ["workload"] * (len(self.study.workloads) > 1) + [group.strip() for group in self.study.vary]
         return [
-            {name: row[name.partition("+")[0].strip()] for name in names}
+            {name: row[keys_of(name)[0]] for name in names}
             | {goal: figure(goal, row.get(goal)) for goal in self.study.goals}
             | {"bound by": text.words(row["bound_by"]), "front": "*" * row["pareto"]}
             for row in ran

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from simaccel.errors import ConfigError, SimaccelError, WorkloadError
 from simaccel.explore.sources import code_version
 from simaccel.explore.store import Outcome
-from simaccel.explore.study import LLM_SIZES, Entry
-from simaccel.hardware import load_config
+from simaccel.explore.workloads import Loaded, load_once
+from simaccel.files import is_script
 from simaccel.plugins import load_plugins
 
 
@@ -55,31 +55,16 @@ def relocate(root: str, path: str) -> str:
     return os.path.join(root, *Path(path).parts[1:]) if os.path.isabs(path) else path
 
 
-def load_variant(variant: Variant, seed: int) -> Any:
-    """A graph or a trace, or a language model's configuration."""
-    from simaccel import api, llm
-
-    if not llm.is_llm(variant.workload):
-        return api.load(variant.workload, dims=dict(variant.dims), precision=variant.precision, seed=seed)
-    if unknown := dict(variant.dims).keys() - LLM_SIZES:
-        raise WorkloadError(f"{variant.workload} has no dimension {min(unknown)!r}; it has {', '.join(LLM_SIZES)}")
-    return llm.load_llm(variant.workload)
+def load_variant(variant: Variant, setting: Setting) -> Loaded:
+    shared: dict[str, Any] = {"exact": setting.exact, "mapping": setting.mapping, "seed": setting.seed}
+    return load_once(variant.workload, dims=dict(variant.dims), precision=variant.precision, **shared)
 
 
 _loaded = functools.lru_cache(maxsize=8)(load_variant)  # jobs come variant by variant
 
 
 def _simulate(job: Job, setting: Setting) -> Outcome:
-    from simaccel import api, llm
-
-    variant, hardware = job.variant, load_config(job.hardware)
-    workload = _loaded(variant, setting.seed)
-    common: dict[str, Any] = {"exact": setting.exact, "mapping": setting.mapping}
-    if llm.is_llm(variant.workload):
-        common.update(variant.dims, precision=variant.precision)
-        result: Any = llm.simulate_llm(workload, hardware, **common)
-    else:
-        result = api.simulate(workload, hardware, **common)
+    result = _loaded(job.variant, setting).run(job.hardware)
     return result.totals() | {"notes": result.notes}
 
 
@@ -103,10 +88,8 @@ def _answer(root: str, setting: Setting, job: Job) -> Answer:
         return Answer(_simulate(job._replace(variant=variant), setting))
     except SimaccelError as error:
         # The sweep has loaded the config and the script already, so a fault in either may be this machine's.
-        is_script = isinstance(error, WorkloadError) and Entry(workload=variant.workload).is_code
-        return Answer(
-            {"error": str(error).replace(root, "")}, lasting=not (is_script or isinstance(error, ConfigError))
-        )
+        is_local = isinstance(error, ConfigError) or (isinstance(error, WorkloadError) and is_script(variant.workload))
+        return Answer({"error": str(error).replace(root, "")}, lasting=not is_local)
     except Exception as error:
         return Answer({"error": f"{type(error).__name__}: {error}"}, lasting=False)
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simaccel.errors import ConfigError, expect
+from simaccel.errors import ConfigError, WorkloadError, expect
 from simaccel.files import StrPath
 from simaccel.frontends.arguments import whole_number
 from simaccel.frontends.precision import Precision, parse_precision
 from simaccel.frontends.weights import generator
+from simaccel.graph.tensor import as_array
 from simaccel.hardware import load_config
 from simaccel.limits import MAX_CHIPS, MAX_LLM_TOKENS
 from simaccel.llm.checkpoint import Checkpoint, weights_of
@@ -24,10 +25,12 @@ from simaccel.llm.result import LlmResult, bytes_by_role
 from simaccel.llm.reuse import sample_steps
 from simaccel.llm.tally import Pass, tally
 from simaccel.progress import Progress, silent
+from simaccel.suggestions import has_no
 
 if TYPE_CHECKING:
     from simaccel.hardware.loader import Config
 
+SIZES = ("prompt", "generate", "batch", "chips")  # the options that act as a model's dimensions
 _DEFAULT_PROMPT = 128
 
 
@@ -107,18 +110,20 @@ def _given_tokens(
     inputs: Mapping[str, Any], model: LanguageModel, batch: int | None, prompt: int | None
 ) -> np.ndarray | None:
     for name in inputs:
-        expect(name == "input_ids", f"a language model has no input {name!r}; it has input_ids")
+        expect(name == "input_ids", has_no(model.name, "input", name, ["input_ids"]))
     if not inputs:
         return None
-    tokens = np.atleast_2d(inputs["input_ids"])
+    tokens = np.atleast_2d(as_array(inputs["input_ids"], "input_ids"))
     described = f"{tokens.dtype} of shape {tokens.shape}"
     expect(
         tokens.ndim == 2 and tokens.dtype.kind in "iu", f"input_ids are integers of (batch, prompt), not {described}"
     )
     for option, asked, found in zip(("--batch", "--prompt"), (batch, prompt), tokens.shape):
         expect(asked in (None, found), f"{option} {asked} does not suit input_ids, which are {described}")
-    for token in tokens[(tokens < 0) | (tokens >= model.vocabulary)][:1]:
-        expect(False, f"input_ids holds {token}, but {model.name} has the tokens 0 to {model.vocabulary - 1}")
+    if (unknown := tokens[(tokens < 0) | (tokens >= model.vocabulary)]).size:
+        raise WorkloadError(
+            f"input_ids holds {unknown[0]}, but {model.name} has the tokens 0 to {model.vocabulary - 1}"
+        )
     return tokens
 
 

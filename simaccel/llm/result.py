@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from simaccel.analysis import text
-from simaccel.analysis.result import Result
+from simaccel.analysis.result import PYTHON_ONLY, Result
 from simaccel.analysis.text import binary_size, scaled
 from simaccel.files import StrPath
 
 ROLES = ("weights", "scales", "kv", "activations")
-_PYTHON_ONLY = {"python_only": True}
 
 
 def bytes_by_role(result: Result) -> dict[str, int]:
@@ -34,9 +33,9 @@ class LlmResult(Result):
     link_bytes: int
     tokens: list[list[int]] | None
 
-    prefill: Result = field(metadata=_PYTHON_ONLY)
-    decode: Result = field(metadata=_PYTHON_ONLY)
-    timed_passes: dict[str, Result] = field(metadata=_PYTHON_ONLY)  # the first of each phase, as it was run
+    prefill: Result = field(metadata=PYTHON_ONLY)
+    decode: Result = field(metadata=PYTHON_ONLY)
+    timed_passes: dict[str, Result] = field(metadata=PYTHON_ONLY)  # the first of each phase, as it was run
 
     def totals(self) -> dict[str, Any]:
         dropped = ("prompt", "generate", "batch", "chips", "tokens")

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -69,3 +70,14 @@ def test_a_narrow_precision_reports_its_error_against_float32():
 def test_options_of_the_wrong_kind_are_refused(options):
     with pytest.raises(sa.SimaccelError, match=next(iter(options))):
         sa.simulate(network(), check=True, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"check": True, "keep_runs": True, "precision": "int8"}])
+def test_a_result_can_come_back_from_another_process(tmp_path, options):
+    result = sa.simulate(network(), "tiny", **options)
+    copy = pickle.loads(pickle.dumps(result))
+    assert (copy.to_dict(), str(copy), copy.hardware) == (result.to_dict(), str(result), result.hardware)
+    np.testing.assert_equal(dict(copy.outputs), dict(result.outputs))
+    copy.write_report(tmp_path / "report.html")
+    assert f"{result.cycles:,}" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert result.program.commands()

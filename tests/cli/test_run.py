@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import signal
 import subprocess
@@ -203,3 +204,22 @@ def test_a_trace_says_whether_its_check_compared_values(simaccel):
     assert "compared no values" in simaccel("run bare.yaml --check").out
     simaccel("lower gemm:m=8,n=8,k=8 -c tiny -o held.yaml --check")
     assert "passed against trace" in simaccel("run held.yaml --check").out
+
+
+def test_json_is_one_object_however_the_run_ends(simaccel):
+    Path("race.yaml").write_text(TRACE.read_text().replace("wait: [load, store]", "wait: [load]"))
+    Path("wrong.yaml").write_text(TRACE.read_text().replace("[ 56,  86,", "[ 57,  86,"))
+    outcomes = [simaccel(f"run {name}.yaml --check --json") for name in ("race", "wrong", "missing")]
+    race, wrong, missing = (json.loads(outcome.out) for outcome in outcomes)
+    assert [outcome.status for outcome in outcomes] == [1, 1, 2]
+    assert race["check"]["passed"] is wrong["check"]["passed"] is False
+    assert "race" in race["error"] and race["error"] in outcomes[0].err
+    assert wrong["cycles"] > 0
+    assert missing["check"] is None and "missing.yaml" in missing["error"]
+
+
+def test_a_seed_of_zero_replaces_that_of_a_study_file(simaccel):
+    Path("study.yaml").write_text("workloads: ['gemm:m=8,n=8,k=8']\nseed: 7\nconstraints: [area_mm2 < 1e-9]")
+    for options, has_its_own in (("", True), ("--seed 0", False)):
+        assert simaccel(f"sweep --study study.yaml -o out --report r.html {options}").status == 0
+        assert ("seed: 7" in Path("r.html").read_text(encoding="utf-8")) == has_its_own

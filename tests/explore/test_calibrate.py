@@ -133,3 +133,13 @@ def test_a_bad_table_is_refused_with_its_line(tmp_path, text, message):
     (tmp_path / "measured.csv").write_text(text)
     with pytest.raises(sa.SimaccelError, match=message):
         calibrate(read_measurements(tmp_path / "measured.csv")[0], CHIP, ["dram.bandwidth"])
+
+
+def test_a_rows_dimensions_reach_a_script_as_numbers(tmp_path):
+    script = "import simaccel as sa\ndef build(n):\n g = sa.Graph(); g.output('y', -g.input('x', [2 * n])); return g"
+    (tmp_path / "net.py").write_text(script)
+    (tmp_path / "m.csv").write_text("workload,cycles,dims\nnet.py:build,100,n=3")
+    (measurement,), _ = read_measurements(tmp_path / "m.csv")
+    assert (
+        measurement.predict(sa.load_config("tiny")) == sa.simulate(f"{tmp_path}/net.py", "tiny", dims={"n": 3}).cycles
+    )

@@ -1,6 +1,7 @@
 """A language model's counts against its shapes, reuse against `exact`, and what is refused."""
 
 import json
+import pickle
 
 import pytest
 
@@ -145,3 +146,21 @@ def test_the_command(config, tmp_path, capsys):
     for arguments, message in [(["--prompt", "0"], "--prompt must be"), (["--chips", "2"], "needs links")]:
         assert invoke(["llm", model, *arguments]) == 2
         assert message in capsys.readouterr().err
+
+
+def test_compare_and_explain_take_a_language_model(config, hw, capsys, tmp_path):
+    model, sizes = config(num_hidden_layers=1), {"prompt": 4, "generate": 2, "chips": 2}
+    alone = simulate_llm(model, hw, **sizes)
+    comparison = sa.compare(model, [hw, sa.load_config(hw, {"dram.bandwidth": "16 GB/s"})], dims=sizes)
+    assert sum(layer.cycles[0] for layer in comparison.layers) == alone.cycles
+    assert 1.2 < comparison.speedups[1] <= 2
+    assert "tokens a second" in str(pickle.loads(pickle.dumps(comparison)))
+    comparison.write_report(tmp_path / "report.html")
+    (tmp_path / "chip.yaml").write_text(json.dumps(hw.resolved()))
+    options = [f"--{name}={size}" for name, size in sizes.items()]
+    assert invoke(["explain", str(model), "-c", str(tmp_path / "chip.yaml"), "--json", *options]) == 0
+    explained = json.loads(capsys.readouterr().out)
+    speedups = {change["key"]: change["speedup"] for change in explained["changes"]}
+    assert explained["cycles"] == alone.cycles
+    assert max(speedups, key=speedups.get) == "dram.bandwidth"
+    assert speedups["links.latency"] > 1
