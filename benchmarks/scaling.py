@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import scaling_inputs as inputs
-from benchmarks.speed_processes import MIB, Usage, simaccel
+from benchmarks.speed_processes import MIB, Usage, process, simaccel
 
 SLACK = 1.5  # for noise, and for the host's caches
 NOISE = 0.2  # of the cost of starting: less than this cannot be told from nothing
@@ -26,9 +26,13 @@ FILES = {
     "deep.onnx": inputs.deep_onnx,
     "rolled.yaml": inputs.rolled_trace,
     "flat.yaml": inputs.flat_trace,
+    "scattered.yaml": inputs.scattered_trace,
+    "pins.yaml": inputs.pins,
+    "decoder.json": inputs.decoder,
     "layers.csv": inputs.layer_table,
     "measured.csv": inputs.measurements,
 }
+SCRIPT = Path(__file__).with_name("scaling_script.py")
 DEEP, GEMM = "{graphs}:deep --dim nodes={n}", "gemm:m=256,n=256,k=256"
 LLM = "llm llama3_8b -c server --precision int8"
 
@@ -43,18 +47,25 @@ CASES = {
     "nodes-deep": Case(20_000, f"run {DEEP}"),
     "nodes-wide": Case(20_000, "run {graphs}:wide --dim nodes={n}"),
     "nodes-elementwise": Case(20_000, "run {graphs}:elementwise --dim nodes={n}"),
+    "nodes-wide-files": Case(20_000, "run {graphs}:wide --dim nodes={n} -c server --timeline a.json --report a.html"),
+    "nodes-outputs": Case(5_000, "run {graphs}:tapped --dim nodes={n} --check --output a.npz"),
     "nodes-check": Case(20_000, f"run {DEEP} --check"),
     "nodes-precision": Case(20_000, f"run {DEEP} --precision int8"),
     "nodes-files": Case(20_000, f"run {DEEP} --json --csv a.csv --report a.html --timeline a.json"),
+    "nodes-table": Case(20_000, f"run {DEEP} --all-layers"),
     "nodes-inspect": Case(20_000, f"inspect {DEEP}"),
     "nodes-lower": Case(20_000, f"lower {DEEP} -o a.yaml"),
     "nodes-compare": Case(20_000, f"compare {DEEP} -c edge -c server --report a.html"),
     "nodes-explain": Case(2_000, f"explain {DEEP}"),
+    "nodes-python": Case(20_000, "python graph {n}"),
     "onnx": Case(20_000, "run deep.onnx"),
     "onnx-check": Case(20_000, "run deep.onnx --check"),
+    "onnx-mapping": Case(20_000, "run deep.onnx --mapping pins.yaml"),
+    "onnx-lower": Case(20_000, "lower deep.onnx --check -o a.yaml"),
     "table": Case(2_000, "run layers.csv"),
     "cores": Case(64, "run resnet50 -c server --set cores={n}"),
     "cores-check": Case(64, "run resnet18 -c server --set cores={n} --check"),
+    "cores-files": Case(64, "run resnet18 -c server --set cores={n} --exact --timeline a.json --report a.html"),
     "batch": Case(64, "run resnet50 --dim batch={n}"),
     "batch-check": Case(64, "run resnet18 --dim batch={n} --check"),
     "sequence": Case(512, "run bert_base --dim sequence={n}"),
@@ -62,9 +73,15 @@ CASES = {
     "trace-rolled": Case(1_000_000, "run rolled.yaml --check --exact"),
     "trace-timeline": Case(1_000_000, "run rolled.yaml --exact --timeline a.json --report a.html"),
     "trace-flat": Case(1_000_000, "run flat.yaml --check"),
+    "trace-flat-files": Case(200_000, "run flat.yaml --json --timeline a.json --report a.html"),
+    "trace-inspect": Case(200_000, "inspect flat.yaml"),
+    "trace-scattered": Case(50_000, "run scattered.yaml --check --timeline a.json --report a.html"),
+    "trace-python": Case(200_000, "python trace {n}"),
     "llm-prompt": Case(8_000, f"{LLM} --prompt {{n}} --generate 2", lambda n: n + n * n / 30_000),  # attention
     "llm-generate": Case(4_000, f"{LLM} --generate {{n}}"),
     "llm-batch": Case(64, f"{LLM} --batch {{n}}"),
+    "llm-chips": Case(64, "llm llama3_70b -c server --precision int8 --chips {n}"),
+    "llm-check": Case(100, "llm decoder.json --prompt 8 --generate 2 --check --report a.html"),
     "sweep": Case(500, f"sweep {GEMM} --vary 'dma.setup={{cycles}}' -o study --report a.html"),
     "search": Case(200, f"search {GEMM} --vary 'dma.setup={{cycles}}' --vary cores=1,2 --trials {{n}} -o study"),
     "calibrate": Case(200, "calibrate measured.csv --fit dma.setup --folds 4 -o a.yaml"),
@@ -77,6 +94,8 @@ def run(case: Case, size: int) -> Usage:
     with tempfile.TemporaryDirectory() as folder:
         for name in FILES.keys() & arguments:
             FILES[name](size, Path(folder, name))
+        if arguments[0] == "python":
+            return process(sys.executable, SCRIPT, *arguments[1:], cwd=Path(folder))
         return simaccel(*arguments, cwd=Path(folder))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,16 @@ def elementwise(nodes: int) -> sa.Graph:
     return graph
 
 
+def tapped(nodes: int) -> sa.Graph:
+    """A chain with an input and an output at every block."""
+    graph = sa.Graph("tapped")
+    x = graph.input("x", (8, WIDTH))
+    for block in range(nodes // 3 + 1):
+        x = sa.ops.tanh(x @ weights(block) + graph.input(f"x{block}", (8, WIDTH)))
+        graph.output(f"y{block}", x)
+    return graph
+
+
 def looped(rounds: int) -> sa.Graph:
     graph = sa.Graph("looped")
     x, matrix = graph.input("x", (8, WIDTH)), weights(0)
@@ -69,7 +80,7 @@ def deep_onnx(nodes: int, path: Path) -> None:
     blocks, steps = nodes // 3 + 1, []
     for n in range(blocks):
         steps += [
-            helper.make_node("MatMul", [f"x{n}", f"w{n}"], [f"product{n}"]),
+            helper.make_node("MatMul", [f"x{n}", f"w{n}"], [f"product{n}"], f"layer{n}"),
             helper.make_node("Add", [f"product{n}", f"x{n}"], [f"sum{n}"]),
             helper.make_node("Tanh", [f"sum{n}"], [f"x{n + 1}"]),
         ]
@@ -77,6 +88,16 @@ def deep_onnx(nodes: int, path: Path) -> None:
     constants = [numpy_helper.from_array(weights(n), f"w{n}") for n in range(blocks)]
     graph = helper.make_graph(steps, "deep", first, last, constants)
     onnx.save(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)]), path)
+
+
+def pins(nodes: int, path: Path) -> None:
+    """A mapping for every layer of `deep_onnx`."""
+    path.write_text("layers:\n" + "".join(f"  layer{n}: {{tile: {{m: 4}}}}\n" for n in range(nodes // 3 + 1)))
+
+
+def decoder(blocks: int, path: Path) -> None:
+    sizes = {"n_layer": blocks, "n_embd": 32, "n_head": 2, "n_positions": 1024, "vocab_size": 64}
+    path.write_text(json.dumps({"model_type": "gpt2", **sizes}))
 
 
 def rolled_trace(commands: int, path: Path) -> None:
@@ -89,6 +110,21 @@ def flat_trace(commands: int, path: Path) -> None:
     rows = commands // 3 + 1
     rounds = (ROUND.format(name=i, i=i, before=f"store{i - 1}" if i else "") for i in range(rows))
     path.write_text(TRACE.format(rows=rows) + "".join(rounds))
+
+
+def scattered_trace(commands: int, path: Path) -> None:
+    """Every three commands have buffers and a layer of their own."""
+    rows = range(commands // 3 + 1)
+    kinds = {"x": "input: true", "y": "output: true", "row": "in: spad, address: 0"}
+    buffers = (f"  {name}{i}: {{type: float32, shape: [8], {kind}}}\n" for i in rows for name, kind in kinds.items())
+    rounds = (
+        f"  - layer: part{i}\n"
+        + ROUND.replace("row", "row{i}")
+        .replace("[{i}]", "{i}")
+        .format(name=i, i=i, before=f"store{i - 1}" if i else "")
+        for i in rows
+    )
+    path.write_text(f"simaccel_trace: 1\nconfig: tiny\nbuffers:\n{''.join(buffers)}program:\n{''.join(rounds)}")
 
 
 def layer_table(rows: int, path: Path) -> None:
