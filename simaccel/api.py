@@ -46,10 +46,7 @@ def simulate(
     The run is timing only unless `inputs` (even none, as `{}`) or `check` asks for values. A check that fails is
     reported in `result.check`. `keep_runs` keeps when each command ran, for a timeline.
     """
-    if not isinstance(inputs, Mapping | None):
-        raise WorkloadError(f"inputs are a mapping of names to arrays, not a {type(inputs).__name__}")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise WorkloadError(f"a seed is a whole number, 0 or more, not {seed!r}")
+    expect_options(inputs, seed)
     given_hardware = None if config is None else load_config(config)
     from simaccel import compiler, program, timing  # late, so that a bad config is refused without waiting for Numba
     from simaccel.analysis.assemble import assemble
@@ -87,6 +84,13 @@ def simulate(
     if values:
         values.add_to(result)
     return result
+
+
+def expect_options(inputs: Any, seed: Any) -> None:
+    if not isinstance(inputs, Mapping | None):
+        raise WorkloadError(f"inputs are a mapping of names to arrays, not a {type(inputs).__name__}")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise WorkloadError(f"a seed is a whole number, 0 or more, not {seed!r}")
 
 
 def load(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import functools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -33,6 +35,29 @@ def require_writable(path: StrPath) -> None:
     if not _is_stream(path):
         with _draft(path, "wb"):
             pass
+
+
+_watchers: list[Callable[[str], None]] = []
+
+
+def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        for watcher in _watchers:
+            watcher(os.path.abspath(os.fsdecode(arguments[0])))
+
+
+_listen = functools.cache(lambda: sys.addaudithook(_on_audit))  # a hook cannot be removed, so it is added once
+
+
+@contextlib.contextmanager
+def watching_reads(watcher: Callable[[str], None]) -> Iterator[None]:
+    """In the block, `watcher` gets the absolute path of each file that is about to be read, by any code."""
+    _listen()
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
 
 
 def make_folder(path: Path) -> None:

@@ -19,10 +19,10 @@ from simaccel.errors import SimaccelError
 ENTRY_POINTS = "simaccel.plugins"
 
 
-def load_plugins(files: Iterable[str | Path] = ()) -> None:
+def load_plugins(files: Iterable[str | Path] | str | Path = ()) -> None:
     """Import the installed plugins and then `files`, each once in a process."""
     _load_installed()
-    for file in files:
+    for file in [files] if isinstance(files, str | Path) else files:
         _load_file(Path(file))
 
 

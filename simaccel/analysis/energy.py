@@ -66,6 +66,8 @@ class EnergyModel:
         notes = [f"Energy and area are rough estimates from a table, at {table.node_nm:g} nm."]
         if self.technology != "other" and self.technology not in table.dram_pj_per_bit:
             notes.append(f"energy.dram_pj_per_bit has no {self.technology!r}, so the figure for 'other' is used.")
+        if unused := [name for name in table.added_technologies if name != self.technology]:
+            notes.append(f"energy.dram_pj_per_bit.{unused[0]} is not used: this DRAM is {self.technology!r}.")
         for key, figures in (("unit_mm2", table.unit_mm2), ("unit_pj_per_cycle", table.unit_pj_per_cycle)):
             missing = [name for name in self._hw.units if name not in figures]
             notes += [f"energy.{key} has no figure for {', '.join(missing)}, so none is counted."] * bool(missing)

@@ -9,6 +9,7 @@ from simaccel.cli.progress import progress_bar
 def inspect(
     workload: options.Workload,
     dim: options.Dim = None,
+    batch: options.Batch = None,
     precision: options.Precision = None,
     given: options.Input = None,
     plugin: options.Plugin = None,
@@ -25,5 +26,7 @@ def inspect(
 
         load_plugins(plugin or ())
         progress("load", None)
-        source = load(workload, dims=options.dimensions(dim), inputs=options.arrays(given), precision=precision)
+        source = load(
+            workload, dims=options.dimensions(dim, batch=batch), inputs=options.arrays(given), precision=precision
+        )
     terminal.present(inventory(source.program if isinstance(source, Trace) else source), json, csv)

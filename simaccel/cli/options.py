@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from simaccel.errors import SimaccelError
-from simaccel.files import is_trace_file, require_writable
+from simaccel.files import is_trace_file, require_writable, watching_reads
 
 if TYPE_CHECKING:
     from simaccel.hardware import Hardware
@@ -57,6 +58,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing
 Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the table as CSV.")]
 Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Write a report that works offline.")]
 AllLayers = Annotated[bool, Option("--all-layers", help="Print every layer of a long table.")]
+
+
+command_scope = contextlib.ExitStack()  # closed when the command ends
 
 
 def pairs(option: str, items: Iterable[str] | None) -> dict[str, str]:
@@ -111,7 +115,10 @@ def workload_and_hardware(
 
 
 def require_outputs(*paths: Path | None, keep: Iterable[str | Path | None] = ()) -> None:
-    """Refuse, before the long work, outputs that cannot be written or would replace each other or a file in `keep`."""
+    """Refuse, before the long work, outputs that cannot be written or would replace each other or a file in `keep`.
+
+    An output that proves to be read too, as a model's weights or a config's base may be, is refused as it is opened.
+    """
     named = [str(argument) for argument in keep if argument]
     scripts = [text.rpartition(":")[0] for text in named]  # net.py:build
     inputs = [text.partition("=")[2] for text in named]  # x=x.npy
@@ -121,3 +128,11 @@ def require_outputs(*paths: Path | None, keep: Iterable[str | Path | None] = ())
             raise SimaccelError(f"cannot write {str(path)!r}: this command reads or writes that file already")
         taken.add(os.path.realpath(path))
         require_writable(path)
+    replaced = {os.path.realpath(path): path for path in paths if path and os.path.isfile(path)}
+
+    def refuse_if_replaced(read: str) -> None:
+        if path := replaced.get(os.path.realpath(read)):
+            raise SimaccelError(f"cannot write {str(path)!r}: this command reads that file")
+
+    if replaced:
+        command_scope.enter_context(watching_reads(refuse_if_replaced))

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from simaccel.explore.measurements import Measurement
 from simaccel.files import StrPath, atomic_write
 from simaccel.hardware import Hardware, load_config
 from simaccel.hardware.loader import FORMAT_VERSION, Config
+from simaccel.hardware.quantities import QUANTITY
 from simaccel.hardware.section import value_at
 from simaccel.progress import Progress, silent
 
@@ -61,7 +61,7 @@ def _written(base: Hardware, name: str) -> Any:
 
 def _read_key(base: Hardware, name: str) -> _Key:
     written = _written(base, name.split("+")[0])
-    match = re.fullmatch(r"\+?([\d_.]*\d\.?(?:[eE][-+]?\d+)?)\s*(.*)", str(written))
+    match = QUANTITY.fullmatch(str(written))
     if written is not None and not match:
         raise ConfigError(f"cannot fit {name}: it is {written!r}, which is not a number")
     starts = [(float(match[1]), match[2])] if match and float(match[1]) else _STARTS

@@ -190,7 +190,8 @@ def _why(
     if abs(net) <= _NOTICEABLE * before or not net:
         return ""
     cause = max(change, key=lambda cause: change[cause] * net)
-    reasons = [f"{f'{net / before:+.0%}' if before else 'new'}: {'more' if net > 0 else 'less'} {text.words(cause)}"]
+    share = f"{net / before:+.0%}" if before else "new"
+    reasons = [f"{share}: {'more' if net > 0 else 'less'} time on {text.words(cause)}"]
     if base_bytes and abs(moved / base_bytes - 1) > 0.1:
         reasons.append(f"bytes x{moved / base_bytes:.2g}")
     if len(base) != len(rival):

@@ -16,7 +16,7 @@ from simaccel.api import default_config
 from simaccel.errors import ConfigError, SimaccelError, WorkloadError
 from simaccel.explore import sources
 from simaccel.explore.store import Outcome, Store, key_of
-from simaccel.explore.study import Design, Entry, Study, keys_of
+from simaccel.explore.study import LLM_METRICS, Design, Entry, Study, keys_of
 from simaccel.explore.table import Row
 from simaccel.explore.worker import Job, Setting, Variant, load_variant
 from simaccel.files import StrPath, file_of, is_script, require_writable
@@ -49,6 +49,9 @@ class Points(contextlib.AbstractContextManager["Points"]):
         self, study: Study, folder: Path, plugins: Sequence[StrPath], scheduler: str | None, workers: int | None
     ) -> None:
         self.study, self.simulated = study, 0
+        self._has_llm = any(llm.is_llm(entry.workload) for entry in study.workloads)
+        if not self._has_llm and (lacking := set(study.metrics).intersection(LLM_METRICS)):
+            raise SimaccelError(f"{min(lacking)} is a figure of language models, and the study has none")
         self._folder, self._scheduler, self._workers = folder, scheduler, workers
         self._stack = contextlib.ExitStack()
         self._base = functools.cache(load_config)
@@ -112,7 +115,7 @@ class Points(contextlib.AbstractContextManager["Points"]):
                 roles.append(f"{key.removeprefix('precision.')}={value}")
             elif key != "precision" and _is_workload_key(key):
                 dims[key.removeprefix("dim.")] = whole_number(key, value, least=0)
-        if not llm.is_llm(entry.workload) and any(llm.is_llm(other.workload) for other in self.study.workloads):
+        if not llm.is_llm(entry.workload) and self._has_llm:
             dims = {name: size for name, size in dims.items() if name not in ("prompt", "generate", "chips")}
         precision = values.get("precision") or entry.precision or self.study.precision
         return Variant(entry.workload, tuple(sorted(dims.items())), ",".join(filter(None, [precision, *roles])) or None)

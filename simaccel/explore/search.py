@@ -38,7 +38,7 @@ def search(
 ) -> StudyResult:
     """Try `study.trials` different designs, and write them to `results.csv` in the folder `output`."""
     if not study.trials or study.trials > MAX_SWEEP_POINTS:
-        raise SimaccelError(f"a search needs --trials, from 1 to {MAX_SWEEP_POINTS:,}, not {study.trials}")
+        raise SimaccelError(f"a search needs --trials N, with N from 1 to {MAX_SWEEP_POINTS:,}")
     trials = min(study.trials, study.designs)
     stage = f"trying {trials:,} of {study.designs:,} designs"
     progress(stage, None)

@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import functools
 import hashlib
 import importlib.metadata
 import importlib.util
 import os
 import site
-import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from simaccel.errors import SimaccelError
+from simaccel.files import watching_reads
 from simaccel.paths import CONFIGS, PACKAGE
 from simaccel.plugins import ENTRY_POINTS
 from simaccel.version import __version__
-
-_recordings: list[set[str]] = []
 
 
 def digest(files: Iterable[str | Path]) -> str:
@@ -49,15 +45,6 @@ def code_version() -> str:
     return f"{__version__}+{digest(files)[:16]}"
 
 
-def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and _recordings and not isinstance(arguments[0], int) and not arguments[2] & _WRITING:
-        _recordings[-1].add(os.path.abspath(os.fsdecode(arguments[0])))
-
-
-_WRITING = os.O_WRONLY | os.O_RDWR
-_listen = functools.cache(lambda: sys.addaudithook(_on_audit))  # a hook cannot be removed, so it is added once
-
-
 @contextlib.contextmanager
 def recording(named: Iterable[str | os.PathLike[str]]) -> Iterator[list[str]]:
     """Gives a list that, after the block, holds the `named` files and those of the user's that were read in it.
@@ -67,12 +54,9 @@ def recording(named: Iterable[str | os.PathLike[str]]) -> Iterator[list[str]]:
     paths = [os.path.abspath(path) for path in named]
     folders = tuple(os.path.join(os.path.dirname(path), "") for path in paths)
     found: list[str] = []
-    _listen()
-    _recordings.append(set())
-    try:
+    opened: set[str] = set()
+    with watching_reads(opened.add):
         yield found
-    finally:
-        opened = _recordings.pop()
     for script in (Path(path) for path in paths if path.lower().endswith(".py")):
         opened |= set(map(str, _neighbours(script, script.parent, set())))
     sources = {_source(path) for path in opened}

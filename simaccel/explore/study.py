@@ -23,6 +23,7 @@ from simaccel.hardware.section import BadKey, Section, describe_fault, laid_over
 from simaccel.suggestions import suggest
 from simaccel.yaml_files import read_yaml
 
+LLM_METRICS = ("time_to_first_token", "tokens_per_second", "energy_per_token")
 METRICS = (
     "cycles",
     "seconds",
@@ -34,9 +35,7 @@ METRICS = (
     "energy_joules",
     "area_mm2",
     "watts",
-    "time_to_first_token",
-    "tokens_per_second",
-    "energy_per_token",
+    *LLM_METRICS,
 )
 MAXIMISED = ("utilization", "tokens_per_second")
 _RELATIONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
@@ -152,6 +151,11 @@ class Study(Section):
         """The objectives. By default, time counts in seconds wherever the clock may differ."""
         clocks_differ = any(key in ("clock", "config") for group in self.vary for key in keys_of(group))
         return self.objectives or ["seconds" if clocks_differ else "cycles", "energy_joules", "area_mm2"]
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those that its objectives and constraints name."""
+        return [*self.goals, *(Constraint.parse(text).metric for text in self.constraints)]
 
     def values(self, design: Design) -> dict[str, str]:
         """The value of each varied key."""

@@ -29,8 +29,9 @@ def load_once(
 ) -> Loaded:
     """The options are those of `simulate`. A language model's sizes are among its `dims`."""
     if not llm.is_llm(workload):
-        given = {key: options[key] for key in ("inputs", "seed") if key in options}
-        return Loaded(api.load(workload, dims=dims, precision=precision, **given), options)
+        inputs, seed = options.get("inputs"), options.get("seed", 0)
+        api.expect_options(inputs, seed)
+        return Loaded(api.load(workload, dims=dims, precision=precision, inputs=inputs, seed=seed), options)
     model = llm.load_llm(workload)
     if unknown := set(dims or ()) - set(llm.SIZES):
         raise WorkloadError(has_no(model.name, "dimension", min(unknown), llm.SIZES))

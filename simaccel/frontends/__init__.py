@@ -35,7 +35,10 @@ def load_workload(
     if isinstance(spec, str | os.PathLike) and Path(spec).suffix.lower() == ".csv":
         expect_no_dims(str(spec), dims or {})
         return _load_table(spec, wanted, seed)
-    return apply_precision(specialise(_load(spec, dims or {}, inputs or {}, seed), inputs or {}), wanted)
+    graph = _load(spec, dims or {}, inputs or {}, seed)
+    if not graph.outputs:
+        raise WorkloadError(f"{graph.name} has no outputs, so there is nothing to run: declare one with `graph.output`")
+    return apply_precision(specialise(graph, inputs or {}), wanted)
 
 
 def _load_table(path: str | os.PathLike[str], wanted: Precision, seed: int) -> Graph:

@@ -33,7 +33,7 @@ class Graph:
     ) -> Tensor:
         """Declare an input. `sample` draws its value when none is given, where not any value will do."""
         expect(name not in self.inputs, f"input {name!r} is declared twice")
-        shape = (shape,) if isinstance(shape, int) else shape
+        shape = (shape,) if isinstance(shape, int | np.integer) else shape
         whole = all(isinstance(extent, int | np.integer) and extent >= 0 for extent in shape)
         expect(whole, f"input {name!r} has the impossible shape {tuple(shape)}")
         tensor = Node(Input(name, sample), (), [Spec(tuple(map(int, shape)), as_dtype(dtype))]).outputs[0]

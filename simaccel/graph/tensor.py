@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import reprlib
 import string
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,9 @@ class Tensor:
         ranked = self.reshape((1,) * (len(shape) - self.ndim) + self.shape)
         return ranked if ranked.shape == shape else apply(p.Broadcast(shape), ranked)
 
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[position] for position in range(self.shape[self.axis(0)]))
+
     def __getitem__(self, key: Any) -> Tensor:
         """NumPy's basic indexing: integers, slices, None and an ellipsis."""
         items = list(key) if isinstance(key, tuple) else [key]
@@ -177,7 +180,10 @@ def _integers(values: Sequence[Any]) -> Shape:
     """Takes `(2, 3)` or `((2, 3),)`, as NumPy's methods do."""
     if len(values) == 1 and not isinstance(values[0], int | np.integer):
         values = values[0]
-    return tuple(map(int, values))
+    whole = tuple(map(int, values))
+    if whole != tuple(values):
+        raise WorkloadError(f"extents and axes are whole numbers, not {tuple(values)}")
+    return whole
 
 
 def apply(primitive: p.Primitive, *inputs: Tensor) -> Tensor:
@@ -193,11 +199,18 @@ def as_array(value: Any, what: str = "") -> np.ndarray:
         raise WorkloadError(f"{what or reprlib.repr(value)} is not one array of numbers") from None
 
 
+def _numbers(value: Any) -> np.ndarray:
+    array = as_array(value)
+    if array.dtype.kind in "OSUc":
+        raise WorkloadError(f"expected one tensor, or real numbers, but got {reprlib.repr(value)}")
+    return array
+
+
 def type_of(value: Any) -> DType:
     """Plain Python floats are float32, and integers int32 unless they need more."""
     if isinstance(value, Tensor | np.ndarray | np.generic):
         return as_dtype(value.dtype)
-    array = as_array(value)
+    array = _numbers(value)
     if array.dtype == np.int64 and np.array_equal(array, array.astype(np.int32)):
         return DType.INT32
     return DType.FLOAT32 if array.dtype == np.float64 else as_dtype(array.dtype)
@@ -205,7 +218,7 @@ def type_of(value: Any) -> DType:
 
 def constant(value: Any, dtype: Any = None) -> Tensor:
     """A tensor with a known value."""
-    array, dtype = as_array(value), type_of(value) if dtype is None else as_dtype(dtype)
+    array, dtype = _numbers(value), type_of(value) if dtype is None else as_dtype(dtype)
     with np.errstate(over="ignore"):
         array = array.astype(dtype.numpy)  # a copy, since the caller may go on to change theirs
     return Node(p.Constant(lambda: array, lazy=False), (), [Spec(array.shape, dtype)]).outputs[0]
@@ -316,7 +329,7 @@ def without_broadcast_axes(x: Any, letters: str, other: Any, other_letters: str)
 
 def matmul_sums(a: Any, b: Any) -> Tensor:
     """`matmul`, not yet narrowed."""
-    a, b = (x if isinstance(x, Tensor) else as_array(x) for x in (a, b))
+    a, b = (x if isinstance(x, Tensor) else _numbers(x) for x in (a, b))
     fits = a.ndim and b.ndim and a.shape[-1] == b.shape[-min(b.ndim, 2)]
     expect(fits, f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     batch = string.ascii_uppercase[: len(broadcast_shape(a.shape[:-2], b.shape[:-2]))]

@@ -59,6 +59,11 @@ class EnergyTable(Section):
     def _area_scale(self) -> float:
         return (self.node_nm / self.table_node_nm) ** self.area_exponent
 
+    @property
+    def added_technologies(self) -> list[str]:
+        """Those of DRAM that the default table lacks."""
+        return [name for name in self.dram_pj_per_bit if name not in _defaults()["dram_pj_per_bit"]]
+
     def on_chip_joules(self, picojoules: float) -> float:
         """A figure of the table, at the chip's node."""
         return picojoules * self._energy_scale

@@ -43,6 +43,8 @@ def load_config(config: Config = "edge", overrides: Mapping[str, Any] | None = N
     """
     if not isinstance(config, str | os.PathLike | Mapping | Hardware):
         raise ConfigError(f"a config is a preset's name, a path or a mapping of keys, not a {type(config).__name__}")
+    if overrides and not (isinstance(overrides, Mapping) and all(isinstance(key, str) for key in overrides)):
+        raise ConfigError(f"overrides map dotted keys to values, as in {{'matrix.rows': 64}}, unlike {overrides!r}")
     if isinstance(config, Hardware) and not overrides:
         return config
     draft = _Draft()
@@ -61,7 +63,8 @@ def _find(name: str | Path, folder: Path, origin: str) -> Path:
             return path
     except OSError as fault:
         raise ConfigError(f"{origin}cannot read {path}: {fault.strerror}") from None
-    raise ConfigError(f"{origin}{str(name)!r} is neither a file nor a preset; {suggest(name, presets)}")
+    advice = f"did you mean '{name}.yaml'?" if os.path.isfile(f"{path}.yaml") else suggest(name, presets)
+    raise ConfigError(f"{origin}{str(name)!r} is neither a file nor a preset; {advice}")
 
 
 def _plain(value: Any) -> Any:
@@ -77,8 +80,8 @@ def _only_deletes(value: Any) -> bool:
 
 
 def _by_type_name(keys: Mapping[str, Any], path: Key, origin: str) -> Mapping[str, Any]:
-    """In a section of rates by type, `bf16` is the same key as `bfloat16`."""
-    if path != ("matrix", "rates") and path[-1:] != ("type_rates",):
+    """In a section of figures by type, `bf16` is the same key as `bfloat16`."""
+    if len(path) != 2 or (path != ("matrix", "rates") and path[1] not in ("type_rates", "mac_pj", "mac_um2")):
         return keys
     renamed: dict[str, Any] = {}
     for key, value in keys.items():
@@ -146,7 +149,9 @@ class _Draft:
         lines = getattr(changes, "lines", {})
         for key, value in _by_type_name(changes, path, origin).items():
             place = self.origins[(*path, str(key))] = f"{origin}, line {lines[key]}" if key in lines else origin
-            if (*path, key) == ("energy",) and isinstance(value, str):  # a table in a file of its own
+            if not path and "." in str(key):
+                raise ConfigError(f"{place}: {key} is how --set names a key; here, put each part inside the one before")
+            if (*path, key) == ("energy",) and isinstance(value, str | os.PathLike):  # a table in a file of its own
                 self._merge(section, {key: _read_file(folder / value)}, path, str(folder / value), folder)
             elif _only_deletes(value) and key not in section:
                 for close in difflib.get_close_matches(str(key), map(str, section), n=1, cutoff=0.75):
@@ -154,7 +159,9 @@ class _Draft:
             elif value is None:
                 del section[key]
             elif isinstance(value, Mapping):
-                if not isinstance(section.get(key), dict):
+                if (*path, key) == ("dram", "device") and isinstance(section.get(key), str):
+                    section[key] = {"extends": section[key]}
+                elif not isinstance(section.get(key), dict):
                     section[key] = {}
                 self._merge(section[key], value, (*path, str(key)), origin, folder)
             else:

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo
 
 from simaccel.limits import MAX_HARDWARE_COUNT, MAX_MEMORY_BYTES
 
-_QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*)")
+QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*)")
 _BYTES = {
     **dict.fromkeys(("b", "byte", "bytes"), 1.0),
     **dict.fromkeys(("bit", "bits"), 1 / 8),
@@ -28,7 +28,7 @@ def ceil(cycles: Any) -> Any:
 
 
 def _measure(value: Any, units: Mapping[str, float], example: str) -> float:
-    match = _QUANTITY.fullmatch(str(value).strip())
+    match = QUANTITY.fullmatch(str(value).strip())
     unit = "".join(match[2].split()) if match else ""
     if re.match(r"[KMGT]i?b\b", unit):
         raise ValueError(f"may mean bits or bytes; write it like {example}")

@@ -129,4 +129,9 @@ class Kind(Section):
                 suggest(kind, list(cls.kinds)) if cls.default_kind else "load the file that defines it with --plugin"
             )
             raise BadKey("kind", f"{f'is {kind!r}, which is not known' if kind else 'is missing'}; {advice}")
+        for key in keys:
+            owners = [name for name, section in cls.kinds.items() if key in section.model_fields]
+            if cls.default_kind and owners and kind not in owners:
+                own = ", ".join(cls.kinds[kind].model_fields)
+                raise BadKey(key, f"is a key of the kind {owners[0]!r}, but this is {kind!r}, which has {own}")
         return cls.kinds[kind].model_validate({**keys, "kind": kind}, context=info.context)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simaccel import ops
-from simaccel.frontends.models.layers import add, join_heads, split_heads
+from simaccel.frontends.models.layers import add, dense, join_heads, layer_norm, split_heads
 from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, origin
 from simaccel.integers import ceil_div
@@ -85,18 +85,14 @@ class _Pass:
         return add(f"{name}.add_received", part, self.graph.input(f"{name}.received", part.shape))
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
+        if not self.model.rope:
+            return layer_norm(self.weights, name, x, self.model.epsilon)
         scale = self.weights.random(f"{name}.weight", x.shape[-1:], mean=1)
-        if self.model.rope:
-            with origin("rms_norm", name):
-                return ops.rms_norm(x, scale, epsilon=self.model.epsilon)
-        with origin("layer_norm", name):
-            return ops.layer_norm(x, scale, self.weights.random(f"{name}.bias", x.shape[-1:]), -1, self.model.epsilon)
+        with origin("rms_norm", name):
+            return ops.rms_norm(x, scale, epsilon=self.model.epsilon)
 
     def _linear(self, name: str, x: Tensor, features: int, place: str = "") -> Tensor:
-        weight = self.weights.matrix(f"{name}.weight", (features, x.shape[-1]), x.shape[-1])
-        bias = self.weights.random(f"{name}.bias", (features,)) if place in self.model.biases else None
-        with origin("linear", name):
-            return ops.linear(x, weight, bias)
+        return dense(self.weights, name, x, features, place in self.model.biases)
 
     def _heads(self, name: str, part: str, x: Tensor, heads: int) -> Tensor:
         x = split_heads(self._linear(f"{name}.{part}_proj", x, heads * self.model.head_size, "qkv"), heads)

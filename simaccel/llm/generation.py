@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simaccel.api import expect_options
 from simaccel.errors import ConfigError, WorkloadError, expect
 from simaccel.files import StrPath
 from simaccel.frontends.arguments import whole_number
@@ -56,6 +57,7 @@ def simulate_llm(
     The run is timing only unless `inputs` or `check` asks for values, which are then decoded greedily.
     `inputs["input_ids"]` gives the prompt's tokens, and with them `batch` and `prompt`: else 1 and 128.
     """
+    expect_options(inputs, seed)
     hw, model, with_values = load_config(config), load_llm(model), check or inputs is not None
     tokens = _given_tokens(inputs or {}, model, batch, prompt)
     defaults = (1, _DEFAULT_PROMPT) if tokens is None else tokens.shape

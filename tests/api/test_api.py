@@ -81,3 +81,13 @@ def test_a_result_can_come_back_from_another_process(tmp_path, options):
     copy.write_report(tmp_path / "report.html")
     assert f"{result.cycles:,}" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert result.program.commands()
+
+
+def test_a_graph_without_outputs_does_not_pass_for_correct():
+    with pytest.raises(sa.WorkloadError, match="no outputs"):
+        sa.testing.assert_correct(sa.Graph())
+
+
+def test_an_energy_figure_for_another_dram_is_noted():
+    hw = sa.load_config("edge", {"energy.dram_pj_per_bit.lpdr4": 1})
+    assert any("lpdr4 is not used" in note for note in sa.simulate(network(), hw).notes)

@@ -127,6 +127,8 @@ def test_a_race_exits_1_even_in_a_timing_run(simaccel):
         (f"run {TRACE} --precision int8", "'int8'"),
         (f"compare {GEMM} -c tiny", "two configs"),
         (f"run {GEMM} --seed -1", "--seed"),
+        (f"sweep {GEMM} -o out --constraint tokens_per_second>5", "tokens_per_second is a figure of language models"),
+        (f"run {GEMM} --batch 2", "no dimension 'batch'"),
         ("walk", "walk"),
     ],
 )
@@ -223,3 +225,15 @@ def test_a_seed_of_zero_replaces_that_of_a_study_file(simaccel):
     for options, has_its_own in (("", True), ("--seed 0", False)):
         assert simaccel(f"sweep --study study.yaml -o out --report r.html {options}").status == 0
         assert ("seed: 7" in Path("r.html").read_text(encoding="utf-8")) == has_its_own
+
+
+def test_an_output_never_replaces_a_file_that_is_read_on_the_way(simaccel):
+    np.savez("weights.npz", w=np.ones(3))
+    Path("net.py").write_text(f"import numpy\nnumpy.load('weights.npz').close()\n{NET}")
+    Path("base.yaml").write_text("extends: tiny")
+    Path("chip.yaml").write_text("extends: base.yaml")
+    for line, file in (("run net.py --output", "weights.npz"), (f"lower {GEMM} -c chip.yaml -o", "base.yaml")):
+        before = Path(file).read_bytes()
+        outcome = simaccel(line, file)
+        assert (outcome.status, Path(file).read_bytes()) == (2, before)
+        assert f"cannot write '{file}': this command reads that file" in outcome.err

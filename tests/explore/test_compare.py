@@ -25,7 +25,7 @@ def test_layers_that_share_a_source_node_are_aligned():
 def test_compare_names_what_moved_a_layer():
     comparison = sa.compare(GEMM, ["tiny", sa.load_config("tiny", STARVED)])
     assert list(comparison.results) == ["tiny #1", "tiny #2"]
-    assert "more DRAM bandwidth" in comparison.layers[0].why[1]
+    assert "more time on DRAM bandwidth" in comparison.layers[0].why[1]
     assert comparison.differences == {"dram.bandwidth": ["4 GB/s", "0.25 B/cycle"]}
     for number, result in enumerate(comparison.results.values()):
         assert sum(layer.cycles[number] for layer in comparison.layers) == result.cycles

@@ -93,6 +93,7 @@ def test_a_type_is_the_same_under_any_of_its_names():
         ({"matrix.sparsity": "[4:2]"}, "'4:2', which must be N:M"),
         ({"matrix.kind": "sistolic"}, "did you mean 'systolic'"),
         ({"matrix.kind": "dot"}, "matrix.rows is missing"),
+        ({"dram.bandwidth": "8 GB/s"}, "bandwidth is a key of the kind 'fixed', but this is 'banked'"),
         ({"cores": 65}, "cores is 65"),
         ({"clock": 1000}, "clock is 1000, which needs a number and a unit"),
         ({"dma.setup": "-1 cycles"}, "'-1 cycles'"),
@@ -139,6 +140,7 @@ def test_a_fault_is_reported_where_it_was_written(smallest):
         ("extends: edge\nmatrix: {rates: {bf16: 1, bfloat16: 2}}", "bfloat16 is repeated"),
         ("extends: edge\ndma: {outstandng: null}", "line 2: there is no 'outstandng' to delete"),
         ("extends: edge\ndma:\n\tchannels: 1", r"line 3: .*\\tchannels"),
+        ("extends: edge\nmatrix.rows: 4", r"chip\.yaml, line 2: matrix\.rows is how --set"),
         ("extends: edge\n7: 1", "7 is not a key"),
     ],
 )
@@ -172,3 +174,13 @@ def test_what_divides_a_bandwidth_needs_one_and_goes_with_it(smallest, key):
         load_config(smallest, {key: 4})
     unlimited = load_config(load_config(smallest, {key: 4, bandwidth: "64 B/cycle"}), {bandwidth: None})
     assert (unlimited.scratchpads, unlimited.dma) == (load_config(smallest).scratchpads, load_config(smallest).dma)
+
+
+def test_one_timing_of_a_named_device_can_be_set():
+    before, after = (load_config("edge", change).dram.device for change in ({}, {"dram.device.timing.CL": 99}))
+    assert (after.timing.CL, after.timing.RCD, after.validated) == (99, before.timing.RCD, False)
+
+
+def test_the_later_energy_figure_holds_under_any_name_of_its_type():
+    hw = load_config(load_config("edge", {"energy.mac_pj.fp16": 1}), {"energy.mac_pj.float16": 2})
+    assert hw.energy.mac_pj[DType.FLOAT16] == 2

@@ -156,6 +156,11 @@ def test_the_matmul_sign_multiplies_dequantised_operands_as_stored():
     assert_same(result.outputs["y0"], (a * 0.5) @ (b * 0.25), np.float32)
 
 
-def test_a_ragged_list_is_refused():
-    with pytest.raises(WorkloadError, match="not one array"):
-        ops.add([[1, 2], [3]], 1)
+@pytest.mark.parametrize("other", [[[1, 2], [3]], 1j, "a", None])
+def test_what_is_no_array_of_real_numbers_is_refused(other):
+    with pytest.raises(WorkloadError, match="numbers"):
+        ops.add(1.0, other)
+
+
+def test_a_tensor_unpacks_along_its_first_axis():
+    assert_same(run(lambda x: operator.sub(*x), np.int32([[5, 7], [1, 2]])), [4, 5], np.int32)

@@ -9,16 +9,16 @@ from simaccel.graph import Tensor, origin
 CLASSES = 1000  # ImageNet's
 
 
-def dense(weights: Weights, name: str, x: Tensor, features: int) -> Tensor:
+def dense(weights: Weights, name: str, x: Tensor, features: int, biased: bool = True) -> Tensor:
     weight = weights.matrix(f"{name}.weight", (features, x.shape[-1]), x.shape[-1])
     with origin("linear", name):
-        return ops.linear(x, weight, weights.random(f"{name}.bias", (features,)))
+        return ops.linear(x, weight, weights.random(f"{name}.bias", (features,)) if biased else None)
 
 
-def layer_norm(weights: Weights, name: str, x: Tensor) -> Tensor:
+def layer_norm(weights: Weights, name: str, x: Tensor, epsilon: float = 1e-12) -> Tensor:
     scale, bias = weights.random(f"{name}.weight", x.shape[-1:], mean=1), weights.random(f"{name}.bias", x.shape[-1:])
     with origin("layer_norm", name):
-        return ops.layer_norm(x, scale, bias, epsilon=1e-12)
+        return ops.layer_norm(x, scale, bias, epsilon=epsilon)
 
 
 def add(name: str, a: Tensor, b: Tensor) -> Tensor:
