@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 
 import numba
 import platformdirs
+from llvmlite import binding as llvm
 from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
 
@@ -90,24 +91,31 @@ class _Cache(caching.NullCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             content = self._path(sig, target_context).read_bytes()
-            stored = pickle.loads(content)
+            symbols, (name, kind, (code, bitcode)), *rest = pickle.loads(content)
         except (OSError, EOFError, pickle.UnpicklingError):
             self._count(1)
             return None
         # Setting up the whole compiler would take longer than most runs. Code needs only the runtime, if it calls that.
         if b"NRT_" in content:
             rtsys.initialize(target_context)
-        return compiler.CompileResult._rebuild(target_context, *stored)
+        # Most of the rest would go on parsing the bitcode, which only a caller that is being compiled needs.
+        target_context.codegen()._engine._defined_symbols.update(symbols)
+        empty = llvm.parse_assembly("").as_bitcode()
+        loaded = compiler.CompileResult._rebuild(target_context, (name, kind, (code, empty)), *rest)
+        loaded.library._get_module_for_linking = functools.cache(lambda: llvm.parse_bitcode(bitcode))
+        return loaded
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         self._count(-1)
         if cres.library.has_dynamic_globals:
             return
         path = self._path(sig, cres.target_context)
+        module = cres.library._get_module_for_linking()
+        symbols = [item.name for item in (*module.functions, *module.global_variables) if not item.is_declaration]
         with contextlib.suppress(OSError, SimaccelError):  # with nowhere to write, each process compiles anew
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path, "wb") as file:
-                file.write(serialize.dumps(cres._reduce()))
+                file.write(serialize.dumps((symbols, *cres._reduce())))
 
     @classmethod
     def _count(cls, change: int) -> None:

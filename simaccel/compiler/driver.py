@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from simaccel.collector import uncollected
 from simaccel.compiler import addressing, layout, staging, weights
 from simaccel.compiler.choices import NO_PINS, Choices, load_choices
 from simaccel.compiler.emission import Emitter
@@ -50,6 +51,7 @@ class Fused:
         return math.fsum(mapped.tiling.score if mapped else math.inf for mapped in map(self.placer.mapped, nests))
 
 
+@uncollected()
 def compile_graph(graph: Graph, hardware: Hardware, mapping: str | Path | Mapping[str, Any] | None = None) -> Program:
     """`mapping` is a mapping file, or its content: pinned tilings, and fusions to leave out."""
     compiler = Compiler(graph, hardware, load_choices(mapping))

@@ -32,7 +32,8 @@ class Dim(NamedTuple):
     def extent(self, sizes: Sizes) -> Any:
         if len(self.terms) == 1 and self.terms[0][1] == 1:
             return sizes[self.terms[0][0]]
-        return sum(abs(factor) * (sizes[axis] - 1) for axis, factor in self.terms) + 1
+        steps = [(abs(factor), sizes[axis]) for axis, factor in self.terms]
+        return sum((size if step == 1 else step * size for step, size in steps), 1 - sum(step for step, _ in steps))
 
 
 @dataclass(eq=False)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +19,13 @@ from simaccel.integers import ceil_div
 from simaccel.program.commands import DRAM
 
 
-def _product(sizes: Sizes, axes: Sequence[int]) -> Any:
-    return math.prod(sizes[axis] for axis in axes)
+def _times(factors: Sequence[Any]) -> Any:
+    """`math.prod`, less its first multiplication."""
+    return functools.reduce(operator.mul, factors) if factors else 1
+
+
+def _product(sizes: Sizes, axes: Iterable[int]) -> Any:
+    return _times([sizes[axis] for axis in axes])
 
 
 def tile_bytes(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
@@ -30,7 +36,7 @@ def tile_bytes(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
 def _elements(plan: Plan, tile: Tile, sizes: Sizes) -> Any:
     home = tile.copy_of
     if home is None or home.storage is None:
-        return math.prod(tile.shape(plan.extents if tile.entire else sizes))
+        return _times(tile.shape(plan.extents if tile.entire else sizes))
     if home.is_packed:
         return math.prod(ceil_div(plan.extents[axis], sizes[axis]) * sizes[axis] for axis in home.axes)
     return math.prod(home.storage.shape)
@@ -68,14 +74,18 @@ def _runs(dims: Sequence[Dim], sizes: Sizes, indexed: frozenset[int] = frozenset
     length: Any = 1
     stride: Any = 0
     contiguous: Any = True
-    counts = []
+    counts: list[Any] = []
     for dim in dims[::-1]:
         extent = dim.extent(sizes) if dim.limit is None else np.minimum(dim.extent(sizes), dim.limit)
         apart = any(axis in indexed for axis, _ in dim.terms)
-        joins = contiguous & ((extent == 1) if apart else (length == dim.stride) | (extent == 1))
+        if not counts and dim.stride == 1 and not apart:
+            length, counts = extent, [1]
+            continue
+        joins = extent == 1 if apart else (length == dim.stride) | (extent == 1)
+        joins = joins if contiguous is True else joins & contiguous
         stride = np.where(contiguous ^ joins, abs(step if apart else dim.stride), stride)
-        length, contiguous = np.where(joins, length * extent, length), joins
-        counts.append(np.where(joins, 1, extent))
+        counts.append(np.where(joins, 1.0, extent))
+        length, contiguous = length * (extent / counts[-1]), joins
     return Runs(length, stride, counts)
 
 
@@ -100,95 +110,117 @@ def _link_share(hardware: Hardware) -> float:
 
 
 class Prices:
-    """`table[stage, candidate]` holds the columns that `pipeline` names, then the time at each scratchpad's ports."""
+    """`table[candidate, stage]` holds the columns that `pipeline` names, then the time at each scratchpad's ports.
+
+    A NumPy call costs as much as hundreds of candidates do, so stages share calls wherever they can.
+    """
 
     def __init__(self, plan: Plan, hardware: Hardware, sizes: np.ndarray) -> None:
-        self.plan, self.hardware, self.sizes = plan, hardware, sizes
-        self.ports = {name: p.PORTS + number for number, name in enumerate(hardware.scratchpads)}
-        self.table = np.zeros((len(plan.stages), sizes.shape[1], p.PORTS + len(self.ports)))
+        self.plan, self.hardware = plan, hardware
         extents = np.array(plan.extents, np.int64)[:, None]
-        self.tiles = -(-extents // sizes)
-        self.last = extents - (self.tiles - 1) * sizes
-        self.filled = extents / (self.tiles * sizes)
-        routes: dict[tuple[str | None, ...], list[tuple[Stage, np.ndarray]]] = defaultdict(list)
-        for stage, row in zip(plan.stages, self.table):
-            row[:, p.BYTES] = sum(tile_bytes(plan, tile, sizes) for tile, own in plan.owners.items() if own is stage)
+        self.tiles = (extents - 1) // sizes + 1
+        sizes, tiles = sizes.astype(np.float64), self.tiles.astype(np.float64)
+        covered = tiles * sizes
+        filled = extents / covered
+        self.uneven = len(extents) - filled.sum(0)
+        # A last tile may cost more than its share, so each ragged axis is priced with its last size too.
+        ragged = (filled < 1).any(1).nonzero()[0]
+        varied = np.repeat(sizes[:, None], 1 + len(ragged), 1)
+        varied[ragged, np.arange(1, 1 + len(ragged))] += (extents - covered)[ragged]
+        self._sizes, self._varied, self._ragged_tiles = [*sizes], [*varied], tiles[ragged]
+        self._filled = functools.cache(functools.partial(_product, [*filled]))
+        self._ports = {
+            name: p.PORTS + number
+            for number, (name, pad) in enumerate(hardware.scratchpads.items())
+            if pad.bandwidth < math.inf and not pad.shared
+        }
+        table = np.zeros((len(plan.stages), p.PORTS + len(hardware.scratchpads), sizes.shape[1]))
+        self._rows = dict(zip(plan.stages, table))
+        for tile, stage in plan.owners.items():
+            self._rows[stage][p.BYTES] += tile_bytes(plan, tile, self._sizes)
+        routes: dict[tuple[str | None, str], list[Stage]] = defaultdict(list)
+        for stage in plan.stages:
             if stage.action in TRANSFERS:
-                routes[stage.inputs[0].memory if stage.inputs else None, stage.output.memory].append((stage, row.T))
+                routes[stage.inputs[0].memory if stage.inputs else None, stage.output.memory or ""].append(stage)
             else:
-                self._compute(stage, row.T)
-        # One call for all transfers between two memories, since calls cost more than candidates.
-        for (source, target), transfers in routes.items():
-            shapes = np.empty((4, len(transfers), sizes.shape[1]))
-            for number, (stage, _) in enumerate(transfers):
-                for column, value in enumerate(self._descriptors(stage)):
-                    shapes[column, number] = value
-            each = costs.transfer_cost(hardware, source, target or "", shapes[1], shapes[2], shapes[3])
-            cost = np.array(np.broadcast_arrays(*each))
-            for number, (stage, row) in enumerate(transfers):
-                self._transfer(stage, row, shapes[:, number], cost[:, number])
+                self._compute(stage, self._rows[stage])
+        if routes:
+            self._transfers(routes)
+        self.table = table.transpose(2, 0, 1).copy()
 
-    def _charge_port(self, row: np.ndarray, tile: Tile, size: Any) -> None:
-        if tile.memory in self.ports and not tile.remote and not self.hardware.scratchpads[tile.memory].shared:
-            row[self.ports[tile.memory]] += costs.port_cycles(self.hardware, tile.memory, size)
+    def _port_of(self, tile: Tile) -> int | None:
+        return None if tile.remote else self._ports.get(tile.memory or "")
 
     def _descriptors(self, stage: Stage) -> tuple[Any, Any, Any, Any]:
-        """How many the DMA needs for a tile, and each one's runs, their bytes, and the stride between them."""
-        run, stride, counts = _far_runs(self.plan, stage, self.sizes)
+        """How many the DMA needs for a tile, the runs of them all, a run's bytes, and the stride between runs."""
+        run, stride, counts = _far_runs(self.plan, stage, self._sizes)
         descriptors: Any = 1
-        if (most := self.hardware.dma.dimensions) is not None:
+        if (most := self.hardware.dma.dimensions) is not None and len(counts) >= most:
             used = np.int64(run > 1)
             for count in counts:
                 used = used + (count > 1)
                 descriptors = descriptors * np.where(used > most, count, 1)
-        return descriptors, math.prod(counts) / descriptors, stage.home.dtype.bytes(run), stage.home.dtype.bytes(stride)
+        return descriptors, _times(counts), stage.home.dtype.bytes(run), stage.home.dtype.bytes(stride)
 
-    def _transfer(self, stage: Stage, row: np.ndarray, shape: np.ndarray, cost: np.ndarray) -> None:
-        hardware, home = self.hardware, stage.home
-        (descriptors, runs, run_bytes, _), (queue, far, latency) = shape, cost
-        runs = runs * descriptors
-        filled, size = _product(self.filled, stage.axes), runs * run_bytes
-        far = far * descriptors
+    def _far_cycles(self, home: Tile) -> float:
+        """The least that a byte takes of the way to a tensor, when all cores go there."""
+        hardware = self.hardware
         if home.remote:
-            far = np.maximum(
-                costs.port_cycles(hardware, home.memory or "", size), size / hardware.interconnect.bandwidth
-            )
-        elif hardware.cores > 1:
-            far = np.maximum(far, size * (_link_share(hardware) / hardware.interconnect.bandwidth))
-        channels = hardware.dma.cycles(runs, run_bytes)
-        if any(dim.limit is not None for dim in stage.output.dims):
-            # The DMA writes a border too, even where it reads nothing.
-            channels = np.maximum(channels, hardware.dma.cycles(1, tile_bytes(self.plan, stage.output, self.sizes)))
-            queue = np.maximum(queue, hardware.dma.setup + channels / descriptors)
-        row[p.FULL] = queue * descriptors
-        row[p.MEAN] = (hardware.dma.setup + (queue - hardware.dma.setup) * filled) * descriptors
-        row[p.DELAY], row[p.FAR] = latency, far * filled
-        row[p.CHANNELS] = channels * filled
-        row[p.ISSUE] = costs.issue_cycles(hardware, len(stage.home.dims)) * descriptors
-        if not stage.output.entire:
-            halos = [axis for dim in home.dims if len(dim.terms) > 1 for axis, _ in dim.terms]
-            row[p.OVERLAPS] = _product(self.tiles, halos) > 1
-        for tile in (*stage.inputs[:1], stage.output):
-            if tile.memory in self.ports:
-                self._charge_port(row, tile, size * filled * costs.beat_factor(hardware, tile.memory))
+            return max(costs.port_cycles(hardware, home.memory or "", 1), 1 / hardware.interconnect.bandwidth)
+        return _link_share(hardware) / hardware.interconnect.bandwidth if hardware.cores > 1 else 0.0
+
+    def _transfers(self, routes: Mapping[tuple[str | None, str], Sequence[Stage]]) -> None:
+        hardware, dma = self.hardware, self.hardware.dma
+        stages = [stage for route in routes.values() for stage in route]
+        columns = np.zeros((p.BYTES + 5, len(stages), self.tiles.shape[1]))
+        full, mean, delay, far, channels, issue, descriptors, runs, run_bytes, stride, filled = columns
+        for number, stage in enumerate(stages):
+            descriptors[number], runs[number], run_bytes[number], stride[number] = self._descriptors(stage)
+            filled[number] = self._filled(stage.axes)
+        each, size, first = runs / descriptors, runs * run_bytes, 0
+        for (source, target), route in routes.items():
+            own, first = slice(first, first + len(route)), first + len(route)
+            cost = costs.transfer_cost(hardware, source, target, each[own], run_bytes[own], stride[own])
+            full[own], far[own], delay[own] = cost
+        busy = dma.cycles(runs, run_bytes)
+        for number, stage in enumerate(stages):
+            if stage.home.remote:
+                far[number] = 0
+            if any(dim.limit is not None for dim in stage.output.dims):
+                # The DMA writes a border too, even where it reads nothing.
+                busy[number] = np.maximum(busy[number], dma.cycles(1, tile_bytes(self.plan, stage.output, self._sizes)))
+                full[number] = np.maximum(full[number], dma.setup + busy[number] / descriptors[number])
+        rates = np.array([(self._far_cycles(s.home), costs.issue_cycles(hardware, len(s.home.dims))) for s in stages])
+        mean[:] = (dma.setup + (full - dma.setup) * filled) * descriptors
+        far[:] = np.maximum(far * descriptors, size * rates[:, :1]) * filled
+        channels[:], issue[:], moved = busy * filled, rates[:, 1:] * descriptors, size * filled
+        full *= descriptors
+        for number, stage in enumerate(stages):
+            row = self._rows[stage]
+            row[: p.BYTES] = columns[: p.BYTES, number]
+            halos = [axis for dim in stage.home.dims if len(dim.terms) > 1 for axis, _ in dim.terms]
+            if halos and not stage.output.entire:
+                row[p.OVERLAPS] = self.tiles[halos].max(0) > 1
+            for tile in (*stage.inputs[:1], stage.output):
+                if port := self._port_of(tile):
+                    pad = tile.memory or ""
+                    row[port] += moved[number] * costs.port_cycles(hardware, pad, costs.beat_factor(hardware, pad))
 
     def _compute(self, stage: Stage, row: np.ndarray) -> None:
-        # A last tile may cost more than its share, so each ragged axis is priced with its last size too.
-        ragged = [axis for axis in stage.axes if (self.last[axis] != self.sizes[axis]).any()]
-        sizes = np.repeat(self.sizes[:, None], 1 + len(ragged), 1).astype(np.float64)
-        for position, axis in enumerate(ragged, 1):
-            sizes[axis, position] = self.last[axis]
-        ones = np.ones((1 + len(ragged), self.sizes.shape[1]))
-        occupancy, latency = (ones * cycles for cycles in self._unit_cost(stage, sizes))
+        occupancy, latency = cost = np.empty((2, 1 + len(self._ragged_tiles), row.shape[1]))
+        cost[0], cost[1] = self._unit_cost(stage, self._varied)
         mean = np.maximum(occupancy[0], 1e-9)
-        for position, axis in enumerate(ragged, 1):
-            mean = mean * (1 - (1 - occupancy[position] / np.maximum(occupancy[0], 1e-9)) / self.tiles[axis])
-        filled = _product(self.filled, stage.axes)
+        mean = mean * (1 + (occupancy[1:] / mean - 1) / self._ragged_tiles).prod(0)
+        ports = {}
         for tile, size in self._traffic(stage):
-            self._charge_port(row, tile, size * filled * self._conflicts(stage, tile))
+            pad, port = tile.memory or "", self._ports[tile.memory or ""]
+            row[port] += (
+                size * self._filled(stage.axes) * costs.port_cycles(self.hardware, pad, self._conflicts(stage, tile))
+            )
+            ports[port] = self.hardware.scratchpads[pad].ports
         # One command has one port of each scratchpad.
-        for name, column in self.ports.items():
-            mean = np.maximum(mean, row[column] * self.hardware.scratchpads[name].ports)
+        for port, count in ports.items():
+            mean = np.maximum(mean, row[port] * count)
         row[p.FULL], row[p.MEAN], row[p.DELAY] = np.maximum(occupancy[0], mean), mean, latency[0] - occupancy[0]
         row[p.ISSUE] = costs.issue_cycles(self.hardware, len(stage.axes))
 
@@ -201,14 +233,14 @@ class Prices:
             return 1.0
         dims: list[Dim] = []
         step: Any = 1
-        for dim, extent in zip(tile.dims[::-1], tile.shape(self.plan.extents if tile.entire else self.sizes)[::-1]):
+        for dim, extent in zip(tile.dims[::-1], tile.shape(self.plan.extents if tile.entire else self._sizes)[::-1]):
             step = dim.stride if tile.is_home else step
             dims += [Dim(((axis, 1),), abs(factor) * step) for axis, factor in dim.terms[::-1]]
             step = step * extent
         if across:
             run, pitch = 1, next(dim.stride for dim in dims if dim.terms[0][0] == stage.lane)
         else:
-            run, pitch, _ = _runs(dims[::-1], self.sizes)
+            run, pitch, _ = _runs(dims[::-1], self._sizes)
         size = tile.dtype.bits / 8
         return costs.conflict_factor(self.hardware, tile.memory, run * size, pitch * size)
 
@@ -225,11 +257,15 @@ class Prices:
         return costs.custom_cost(self.hardware, unit, operator, stage.output.dtype, elements / row, row)
 
     def _traffic(self, stage: Stage) -> list[tuple[Tile, Any]]:
-        if stage.action == "matmul":
-            traffic = costs.matrix_traffic(self.hardware, *product_of(self.plan, stage, self.sizes.astype(np.float64)))
-            return list(zip((*stage.inputs[:2], stage.output), traffic))
-        tiles = (*stage.inputs, stage.output)
-        return [(tile, _product(self.sizes, sorted(tile.axes)) * (tile.dtype.bits / 8)) for tile in tiles]
+        """The bytes of each operand whose port has a limit."""
+        if stage.action != "matmul":
+            tiles = filter(self._port_of, (*stage.inputs, stage.output))
+            return [(tile, _product(self._sizes, tile.axes) * (tile.dtype.bits / 8)) for tile in tiles]
+        operands = (*stage.inputs[:2], stage.output)
+        if not any(map(self._port_of, operands)):
+            return []
+        traffic = costs.matrix_traffic(self.hardware, *product_of(self.plan, stage, self._sizes))
+        return [(tile, size) for tile, size in zip(operands, traffic) if self._port_of(tile)]
 
 
 def describe(plan: Plan, hardware: Hardware) -> np.ndarray:

@@ -138,7 +138,7 @@ def _choose(
 ) -> None:
     leader = math.inf
     for candidate in range(len(best)):
-        price, own, cores = prices[:, candidate], best[candidate], 1
+        price, own, cores = prices[candidate], best[candidate], 1
         pace[p.STEPS], pace[p.ROUNDS], pace[p.UNEVEN] = 1, 1, uneven[candidate]
         for axis in range(len(trips)):
             trips[axis] = (tiles[axis, candidate] + splits[axis, candidate] - 1) // splits[axis, candidate]

@@ -58,10 +58,10 @@ class Search:
         return ranking.Options._make((*tables, np.array(capacity, np.float64), self.plan.serial, read_once))
 
     def _evaluate(self, candidates: np.ndarray, options: ranking.Options, prune: bool) -> np.ndarray:
-        prices = Prices(self.plan, self.hardware, np.ascontiguousarray(candidates[: self.rank]))
+        prices = Prices(self.plan, self.hardware, candidates[: self.rank])
         splits = np.ascontiguousarray(np.minimum(candidates[self.rank :], prices.tiles))
-        uneven = (1 - prices.filled).sum(0)
-        return ranking.choose(self.stages, prices.table, prices.tiles, splits, uneven, options, prune)
+        tiles = np.ascontiguousarray(prices.tiles)
+        return ranking.choose(self.stages, prices.table, tiles, splits, prices.uneven, options, prune)
 
     def _best_splits(self) -> list[Numbers]:
         """Judged with one tile a core, which shows their balance and their traffic."""
@@ -102,7 +102,7 @@ class Search:
         near = np.repeat(candidate[:, None], moves.shape[1], 1)
         for axis in range(self.rank):
             sizes = self.space.sizes(axis, int(candidate[self.rank + axis]))
-            near[axis] = np.take(sizes, bisect_left(sizes, candidate[axis]) + moves[axis], mode="clip")
+            near[axis] = np.array(sizes).take(bisect_left(sizes, int(candidate[axis])) + moves[axis], mode="clip")
         return near
 
     def _thin(self, candidate: np.ndarray, capacity: Numbers) -> np.ndarray:
@@ -146,6 +146,7 @@ class Search:
         for climb in range(_CLIMBS):
             if not candidates.shape[1]:
                 break
+            candidates = _distinct(candidates)
             results = self._evaluate(candidates, options, prune=True)
             scores = results[:, ranking.SCORE]
             before = found.score if found else scores[0] if led else math.inf
@@ -158,12 +159,13 @@ class Search:
                 leads.finalists |= finalists
             if found is None or found.score > before * _WORTH_CLIMBING:
                 break
+            is_first = not (climb or led)
             # The best of each way to loop, since steps rarely lead from one to another.
             ways = results[ranked, ranking.ORDER] * len(self.space.stays) + results[ranked, ranking.STAYS]
-            firsts = np.sort(np.unique(ways, return_index=True)[1])[: 1 if climb else _SEEDS]
+            firsts = np.sort(np.unique(ways, return_index=True)[1])[: _SEEDS if is_first else 1]
             leader, further = candidates[:, ranked[0]], []
             if self.plan.product and found.memory > _STARVED * found.cycles:
-                further = [self._resplit(leader)] if climb else [self._resplit(leader), self._thin(leader, capacity)]
+                further = [self._resplit(leader), self._thin(leader, capacity)] if is_first else [self._resplit(leader)]
             candidates = np.hstack([*(self._neighbours(candidates[:, ranked[first]]) for first in firsts), *further])
         return found
 
@@ -199,6 +201,12 @@ class Search:
 
 def fits(needs: Sequence[int], capacity: Sequence[int]) -> bool:
     return all(need <= room for need, room in zip(needs, capacity))
+
+
+def _distinct(candidates: np.ndarray) -> np.ndarray:
+    """By a hash, since sorting whole columns would cost more than pricing them twice."""
+    hashes = np.cumprod(np.full(len(candidates), 1_000_003)) @ candidates
+    return candidates[:, np.sort(np.unique(hashes, return_index=True)[1])]
 
 
 def _with_split(sizes: np.ndarray, split: Numbers) -> np.ndarray:

@@ -176,24 +176,27 @@ def transfer_cost(
     shared = [pad for pad in pads if hw.scratchpads[pad].shared]
     in_dram, size = len(sides) - len(pads), runs * run_bytes
     stream = hw.dma.cycles(runs, run_bytes)
-    memory = sum(port_cycles(hw, pad, size * beat_factor(hw, pad)) for pad in shared) + 0.0 * size
-    for pad in pads:
-        held = size * beat_factor(hw, pad)
-        stream = np.maximum(stream, held / hw.scratchpads[pad].bandwidth)
-        stream = np.maximum(stream, port_cycles(hw, pad, held * pads.count(pad)))
+    memory = size * sum(port_cycles(hw, pad, beat_factor(hw, pad)) for pad in shared)
+    # The cycles for a byte at each place on its way. It goes through one port of each end.
+    paces = [
+        port_cycles(hw, pad, beat_factor(hw, pad) * max(hw.scratchpads[pad].ports, pads.count(pad))) for pad in pads
+    ]
     round_trip = 0.0
     if len(pads) > len(shared) and (in_dram or shared):
-        stream = np.maximum(stream, size / hw.interconnect.bandwidth)
+        paces.append(1 / hw.interconnect.bandwidth)
         round_trip += hw.interconnect.delay(None, hw.cores - 1, hw.cores)
+    if in_dram and hw.cache:
+        paces.append(in_dram / hw.cache.bandwidth)
+        round_trip += hw.cache.latency
+    stream = np.maximum(stream, size * max(paces, default=0.0))
     if in_dram:
-        stream = np.maximum(stream, preparation_cycles(hw, runs, run_bytes))
-        if hw.cache:
-            stream, round_trip = np.maximum(stream, in_dram * size / hw.cache.bandwidth), round_trip + hw.cache.latency
+        if hw.host:
+            stream = np.maximum(stream, preparation_cycles(hw, runs, run_bytes))
         if isinstance(hw.dram, BankedDram):
             used, alone = hw.dram.estimate(runs, run_bytes, stride_bytes, hw.dma.in_flight)
-            memory, idle = in_dram * used * hw.clock, hw.dram.latency * hw.clock
+            memory, idle = used * (in_dram * hw.clock), hw.dram.latency * hw.clock
             stream = np.maximum(stream, np.maximum(memory, alone * hw.clock))
-            return TransferCost(ceil(hw.dma.setup + stream), memory, ceil(round_trip + idle) + 0.0 * size)
+            return TransferCost(ceil(hw.dma.setup + stream), memory, ceil(round_trip + idle))
         memory = in_dram * pipe_cycles(hw, runs, run_bytes)
         stream, round_trip = np.maximum(stream, memory), round_trip + getattr(hw.dram, "latency", 0)
     window, last_reply = request_cycles(hw, runs, run_bytes, round_trip)

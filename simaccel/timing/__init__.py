@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from simaccel.collector import uncollected
 from simaccel.program.tables import Tables
 from simaccel.timing.result import Timing
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["Timing", "time_program"]
 
 
+@uncollected()
 def time_program(
     program: Program,
     hw: Hardware,

@@ -230,3 +230,30 @@ def test_a_kernel_compiles_once_for_each_version_of_its_source(tmp_path):
     assert run(1, tmp_path / "cache") == "1 []"
     assert run(2, tmp_path / "cache") == "2 [True, False]"
     assert run(2, tmp_path / "script.py" / "unwritable") == "2 [True, False]"
+
+
+CALLER = """
+import sys
+import numpy as np
+from simaccel.jit import kernel
+
+@kernel(_nrt=False)
+def twice(x):
+    return 2 * x
+
+@kernel
+def doubled_range(count):
+    return np.array([twice(i) for i in range(count)])
+
+print(twice(4), doubled_range(3).tolist() if sys.argv[1:] else "")
+"""
+
+
+def test_a_cached_kernel_can_be_compiled_into_another_that_allocates(tmp_path):
+    (tmp_path / "script.py").write_text(CALLER)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    printed = [
+        subprocess.check_output([sys.executable, tmp_path / "script.py", *arguments], env=environment, text=True)
+        for arguments in ((), ("compiles the caller",), ("loads both",))
+    ]
+    assert [line.strip() for line in printed] == ["8", "8 [0, 2, 4]", "8 [0, 2, 4]"]
