@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simaccel.dtypes import DType
-from simaccel.errors import ProgramError
+from simaccel.errors import ProgramError, WorkloadError
+from simaccel.limits import MAX_OPERAND_SLOTS
 from simaccel.program.commands import (
     DRAM,
     Branch,
@@ -86,6 +87,12 @@ class Tables:
         self.cores = max((command.cores.stop for command in self.commands), default=1)
         self.rank = max((len(command.shape) for command in self.commands), default=0) or 1
         self.width = max((len(command.operands) for command in self.commands), default=1)
+        if len(self.commands) * self.width > MAX_OPERAND_SLOTS:
+            widest = max(self.commands, key=lambda command: len(command.operands))
+            raise WorkloadError(
+                f"{len(self.commands):,} commands times the {self.width:,} operands of {widest} is over the limit of "
+                f"{MAX_OPERAND_SLOTS:,}: split that command, or roll others into loops"
+            )
         groups = (self.commands, self.loops, self.labels, self.buffers)
         self.number: dict[object, int] = {thing: number for group in groups for number, thing in enumerate(group)}
         self.columns = self._columns()

@@ -131,6 +131,12 @@ def test_lines_that_are_spelt_alike_keep_what_is_their_own(read):
         read(SMALL[: SMALL.index("  - ")] + body.replace("{copy: tile, to: y", adding))
 
 
+def test_one_very_wide_command_among_many_is_refused(read):
+    wide = f"  - {{vector: x0, to: tile, inputs: [{'tile, ' * 8000}]}}\n"
+    with pytest.raises(WorkloadError, match=r"4,004 commands times the 8,001 operands of vector \(line 11\)"):
+        run(read(SMALL + wide + "  - {fill: 0, to: tile}\n" * 4000))
+
+
 def test_an_aliased_block_may_be_used_twice(read):
     doubling = "  - {for: i, rounds: 1, do: &d [{vector: tile * 2, to: tile, wait: load}]}\n"
     trace = read(SMALL[: SMALL.index("  - {id: double")] + doubling + "  - {for: i, rounds: 1, do: *d}")
