@@ -39,7 +39,8 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
     def __init__(self, text: str | bytes) -> None:
         super().__init__(text)
         self._anchored: dict[str, Any] = {}
-        self._aliased = 0
+        # Programs that write long files alias every list that they use twice.
+        self._aliased, self._most_aliased = 0, max(MAX_YAML_ALIASED_VALUES, len(text))
         self._words: dict[str, Any] = {}  # the latest plain scalars, so that a repeated one is one object
 
     def document(self) -> Any:
@@ -115,8 +116,8 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
     def _count_aliased(self, value: Any, depth: int, alias: AliasEvent) -> None:
         """An alias costs nothing here, but whoever reads the value meets all that it stands for."""
         self._aliased += 1
-        if self._aliased > MAX_YAML_ALIASED_VALUES:
-            raise _fault(f"aliases stand for over {MAX_YAML_ALIASED_VALUES:,} values", alias)
+        if self._aliased > self._most_aliased:
+            raise _fault(f"aliases stand for over {self._most_aliased:,} values", alias)
         if isinstance(value, list | dict):
             _check_depth(depth, alias)
             for inner in value.values() if isinstance(value, dict) else value:

@@ -33,6 +33,10 @@ def test_values_are_those_of_pyyaml(text):
     assert repr(parse_yaml(text, "text")) == repr(yaml.safe_load(text))
 
 
+def test_a_long_file_may_alias_as_much_as_it_could_spell_out():
+    assert parse_yaml("- &a [1, 2, 3]\n" + "- *a\n" * 50_000, "text") == [[1, 2, 3]] * 50_001
+
+
 def test_a_merged_key_may_be_overridden():
     assert parse_yaml("a: &a {x: 1, y: 2}\nb: {<<: *a, x: 3}", "text")["b"] == {"x": 3, "y": 2}
 

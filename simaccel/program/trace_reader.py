@@ -380,7 +380,7 @@ class TraceReader:
             for on in (wait[0] for wait in named if wait[0] not in self._commands):
                 self._line = command.line or 1
                 near = [name for name, x in self._commands.items() if abs((x.line or 1) - self._line) < _NEAR_LINES]
-                hint = did_you_mean(on, near, "; {}")
+                hint = did_you_mean(on, near[: 2 * _NEAR_LINES], "; {}")
                 raise ProgramError(f"deadlock: {command} waits for {on!r}, which is no command's id{hint}")
             self._link(command, named)
 
