@@ -10,13 +10,13 @@ from typing import Any
 from simaccel.compiler.indexing import Axis
 from simaccel.compiler.lifetimes import FirstFit
 from simaccel.compiler.mapper import Mapped
-from simaccel.compiler.nest import Assertion, Checkpoint, Choice, Nest, Rounds, Storage, Task, Tiled, every_task
+from simaccel.compiler.nest import Assertion, Checkpoint, Choice, Nest, Rounds, Storage, Task, Tiled, inner_tasks
 from simaccel.compiler.plan import GROUPS
 from simaccel.compiler.residency import Placer
 from simaccel.compiler.schedule import Schedule
 from simaccel.compiler.staging import is_remote
 from simaccel.compiler.tile_loops import TileLoops
-from simaccel.compiler.transfers import counted_loop, repeat
+from simaccel.compiler.transfers import counted_loop, cycles_of, repeat
 from simaccel.errors import MappingError
 from simaccel.limits import MAX_OPEN_ROUNDS
 from simaccel.program.commands import DRAM, Access, Branch, Buffer, Command, Item, Label, Layer, Program, Read, flatten
@@ -36,6 +36,7 @@ class Emitter:
         self.core_free = [0.0] * self.hardware.cores
         self.ready: dict[Storage, float] = {}
         self.nests = 0
+        self.alone_in_loops: set[Nest] = set()
         # Intermediate tensors share the bottom of DRAM by lifetime, and all else lies above them.
         fit, self.dram_end = FirstFit(placer.lifetimes, _DRAM_ALIGNMENT), 0
         self.addresses: dict[Storage, int] = {}
@@ -106,9 +107,7 @@ class Emitter:
             case Nest():
                 return self._nest(task, layer)
             case Tiled():
-                layer.tiling["lowering"], copies = repeat(
-                    self.buffer(task.source), self.buffer(task.target), self.hardware
-                )
+                layer.tiling["lowering"], copies = self._repeat(task)
                 return copies
             case Assertion():
                 return [self._read(task.flag, "holds", 1, task.message)]
@@ -127,7 +126,11 @@ class Emitter:
             for task in tasks
             if isinstance(task, Rounds | Choice)
         )
-        return sum(own) + sum(inner) + sum(task.target.nbytes for task in every_task(tasks) if isinstance(task, Tiled))
+        repeats = (self._repeat(task)[1] for task in tasks if isinstance(task, Tiled))
+        return sum(own) + sum(inner) + sum(cycles_of(copies, self.hardware) for copies in repeats)
+
+    def _repeat(self, task: Tiled) -> tuple[str, list[Item]]:
+        return repeat(self.buffer(task.source), self.buffer(task.target), self.hardware)
 
     def _rounds(self, task: Rounds) -> list[Item]:
         """Without values, a loop runs to its limit or, if it has none, once."""
@@ -140,6 +143,8 @@ class Emitter:
         loop = counted_loop("round", rounds)
         loop.open = task.limit is None and task.count is None
         self.rounds[task.index] = loop.index.value
+        if len(nests := [inner for inner in inner_tasks(task) if isinstance(inner, Nest)]) == 1:
+            self.alone_in_loops.update(nests)
         loop.body = self._block(task.body)
         if task.stop is not None:
             stop = self._read(task.stop, "stop", loop.open)
@@ -172,9 +177,8 @@ class Emitter:
         }
         first = self._first_core(nest, math.prod(tiling.splits), tiling.cycles)
         layer.tiling.update(_describe(mapped))
-        return TileLoops(
-            mapped, self, self._unique(layer.name + ".tiles").removesuffix(".tiles"), first, floors
-        ).items()
+        name = self._unique(layer.name + ".tiles").removesuffix(".tiles")
+        return TileLoops(mapped, self, name, first, floors).items(nest in self.alone_in_loops)
 
 
 def _describe(mapped: Mapped) -> dict[str, Any]:

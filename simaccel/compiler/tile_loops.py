@@ -100,7 +100,18 @@ class TileLoops:
         floors[tile.memory] = buffer.end
         self.slots[tile] = buffer, self._loop_at(level) if depth > 1 else None
 
-    def items(self) -> list[Item]:
+    def _promise(self) -> c.TileNest | None:
+        """None if its tiles of results depend on each other, or may share a byte."""
+        stages = self.plan.stages
+        target = stages[-1].output
+        in_place = any(t is not target and t.storage is target.storage for stage in stages for t in stage.inputs)
+        if in_place or target.dtype.bits % 8 or any(stage.carry or stage.action == "scatter" for stage in stages):
+            return None
+        return c.TileNest(tuple(buffer for tile, (buffer, _) in self.slots.items() if not tile.copy_of))
+
+    def items(self, is_repeated: bool) -> list[Item]:
+        """It `is_repeated` if it may run twice with no command between."""
+        nest = None if is_repeated else self._promise()
         early: dict[Loop | None, list[Item]] = {loop: [] for loop in (None, *self.loops.values())}
         late: dict[Loop | None, list[Item]] = {loop: [] for loop in early}
         last_result = self._loop_at(self._placement(self.results)[0])
@@ -112,7 +123,7 @@ class TileLoops:
         for stage in dict.fromkeys(loads + self.plan.stages):
             level = self._placement(stage.reach)[0]
             loop, command = self._loop_at(level), self._command(stage, level)
-            command.cores = self.cores[:1] if stage.output.copy_of else self.cores
+            command.cores, command.nest = (self.cores[:1], None) if stage.output.copy_of else (self.cores, nest)
             item = legalized(command, self.memories.hardware) if isinstance(command, c.Transfer) else command
             (late if stage.late and loop is last_result else early)[loop].append(item)
         inner: list[Item] = []

@@ -105,15 +105,15 @@ def repeat(source: Buffer, target: Buffer, hardware: Hardware) -> tuple[str, lis
     )
     if isinstance(descriptor := legalized(direct, hardware), Copy):
         options["stride 0"] = [descriptor]
-    return min(options.items(), key=lambda option: _cycles(option[1], hardware))
+    return min(options.items(), key=lambda option: cycles_of(option[1], hardware))
 
 
-def _cycles(items: Sequence[Item], hardware: Hardware) -> float:
+def cycles_of(items: Sequence[Item], hardware: Hardware) -> float:
     """Of copies that each wait for the one before."""
     total = 0.0
     for item in items:
         if isinstance(item, Loop):
-            total += bounds(item.rounds)[1] * _cycles(item.body, hardware)
+            total += bounds(item.rounds)[1] * cycles_of(item.body, hardware)
         elif isinstance(item, Copy) and item.source.buffer and item.target.buffer:
             shape = [bounds(extent)[1] for extent in item.shape]
             contiguous = bool(shape) and item.source.strides[-1] == item.target.strides[-1] == 1

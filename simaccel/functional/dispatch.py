@@ -1,78 +1,60 @@
-"""Cuts a chunk of runs into tasks, and has as many threads work on them as pays."""
+"""Runs a chunk on as many threads as pays."""
 
 from __future__ import annotations
 
-import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
 
 from simaccel.errors import SimaccelError, WorkloadError
+from simaccel.functional import shares as s
 from simaccel.functional.job import JOB, BadIndex, Plan, WorkspaceFull
 from simaccel.functional.memory import aligned
-from simaccel.functional.tasks import DONE, SPANS, STATE, TEAM, Tasks, work
+from simaccel.functional.tasks import FINISHED, WAITING, work
 from simaccel.program import tables as t
 from simaccel.program.commands import Command, Custom, Indexed
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk
 
-_MOST_THREADS = 8  # a tile has too little work for more
-_VECTOR_PIECES = 2  # the same for any number of threads, since a sum's order depends on the shape of its piece
 
-# Rough host times, in nanoseconds. They decide only how work is shared out.
-_ELEMENT = {"copy": 0.15, "fill": 0.1, "gather": 0.2, "scatter": 0.2, "matmul": 0.012, "vector": 0.25, "custom": 2.0}
-_PIECE = 500  # the least that is worth handing to another thread
-_SHARED_BATCH = 200_000  # the least that is worth waking one for
-_BATCH = 10_000_000  # between looks at Ctrl-C and at how busy the host is
-
-
-class _Thread:
-    def __init__(self) -> None:
-        self.job, self.workspace = np.zeros((), JOB), aligned(2**20)
+def thread_count() -> int:
+    return min(numba.config.NUMBA_NUM_THREADS, s.MOST_SHARES)  # type: ignore[attr-defined]
 
 
 class Dispatcher:
-    """Use it in a `with` block, which ends its threads."""
+    """Use it in a `with` block, which ends its threads. There is one for each share that `bases` has."""
 
-    def __init__(self, tables: Tables, plans: Sequence[Plan | None], bases: np.ndarray) -> None:
-        self.tables, self.plans, self.bases = tables, plans, bases
+    def __init__(self, tables: Tables, nests: s.Nests, plans: Sequence[Plan | None], bases: np.ndarray) -> None:
+        self.tables, self.nests, self.plans, self.bases = tables, nests, plans, bases
         self.addresses = np.array([(p.routine, p.address) if p else (0, 0) for p in plans], np.int64).reshape(-1, 2)
-        config = numba.config
-        self.threads = [_Thread() for _ in range(min(config.NUMBA_NUM_THREADS, _MOST_THREADS))]  # type: ignore[attr-defined]
-        self.pool, self.team = ThreadPoolExecutor(len(self.threads)), np.zeros((), TEAM)
-        self.alone = self.back_off = 0  # batches to go without help, and how many it will be after another stall
-        command = tables.columns.command
-        self.element = np.array([_ELEMENT.get(kind, 0.0) for kind in t.KINDS])[command[:, t.KIND]]
-        self.most_pieces = np.where(command[:, t.KIND] == t.VECTOR, _VECTOR_PIECES, len(self.threads))
-        self.most_pieces[(command[:, t.PADDED] != 0) | (command[:, t.INDEXED] >= 0)] = 1
+        self.workspaces = [aligned(2**20) for _ in bases]
+        self.pool, self.stopped = ThreadPoolExecutor(len(bases)), False
+        self.faults: list[tuple[int, BaseException]] = []  # each with its run
 
     def __enter__(self) -> Dispatcher:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.pool.shutdown()
+        self.stopped = True
+        self.pool.shutdown(cancel_futures=True)
 
-    def cut(self, chunk: Chunk) -> Tasks:
-        """The tasks of a chunk. They keep a copy of it, so that the walker may go on."""
-        chunk = Chunk(chunk.first, *(column.copy() for column in chunk[1:]))
-        lengths = functools.reduce(np.multiply, chunk.shape.T, self.element[chunk.command])
-        pieces = np.minimum(np.ceil(lengths / (2 * _PIECE)), self.most_pieces[chunk.command]).astype(np.int64)
-        runs = np.repeat(np.arange(len(pieces)), pieces)
-        progress = np.zeros((len(runs), SPANS + 2 * self.tables.width * (len(self.threads) > 1)), np.int64)
-        return Tasks(chunk, runs, pieces.cumsum() - pieces, pieces, lengths, *self._index_room(chunk), progress)
-
-    def run(self, tasks: Tasks, meanwhile: Callable[[], object] | None) -> None:
-        """This thread calls `meanwhile`, perhaps more than once, whenever it has set others to work."""
-        run, before, elapsed = 0, 0.0, tasks.work.cumsum()
-        while run < len(elapsed):
-            last = min(int(elapsed.searchsorted(before + _BATCH)), len(elapsed) - 1)
-            first, end = tasks.first[run], tasks.first[last] + tasks.pieces[last]
-            worth_sharing = elapsed[last] - before > max(_SHARED_BATCH, (end - first) * _PIECE / 2)
-            self._batch(tasks, first, end, worth_sharing, meanwhile)
-            run, before = last + 1, elapsed[last]
+    def run(self, chunk: Chunk, is_cut: bool) -> np.ndarray:
+        """Returns the indices of its gathers and scatters."""
+        runs, threads = len(chunk.command), len(self.bases)
+        steps, sharers = np.empty((runs, s.STEP_COLUMNS), np.int64), np.empty(runs, np.uint8)
+        given = self.tables.columns, self.nests, chunk, is_cut, threads, s.LEAST_SHARE
+        steps = steps[: s.share_out(*given, steps, sharers, np.empty(runs, np.int64))]
+        indices, records = self._index_room(chunk)
+        # Nobody waits for a thread to wake: one that comes late finds every share claimed, and touches nothing else.
+        for thread in range(1, steps[:, s.SHARES].max(initial=0)):
+            self.pool.submit(self._work, thread, chunk, steps, sharers, records)
+        self._work(0, chunk, steps, sharers, records)
+        if self.faults:
+            raise min(self.faults, key=lambda fault: fault[0])[1]
+        return indices
 
     def _index_room(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """An array for the indices, and the address in it of each run's."""
@@ -84,46 +66,26 @@ class Dispatcher:
         room = np.empty(counts.sum(), np.int64)
         return room, room.ctypes.data + 8 * (counts.cumsum() - counts)
 
-    def _batch(
-        self, tasks: Tasks, first: int, end: int, worth_sharing: bool, meanwhile: Callable[[], object] | None
-    ) -> None:
-        """A thread that the host suspends holds up the others. After such a stall, one goes on alone for a while."""
-        leader, *helpers = self.threads if worth_sharing and self.alone <= 0 else self.threads[:1]
-        self.team[()] = first, first, end, 1 + len(helpers), 0
-        futures = [self.pool.submit(self._work, helper, tasks) for helper in helpers]
-        if helpers and meanwhile:
-            meanwhile()
-        faults = [self._work(leader, tasks), *(future.result() for future in futures if not future.cancel())]
-        if fault := min(filter(None, faults), key=lambda fault: fault[0], default=None):
-            raise fault[1]
-        self.alone -= 1
-        if helpers:
-            self.alone = self.back_off if self.team["crowded"] else 0
-            self.back_off = min(2 * self.back_off + 1, 32) if self.team["crowded"] else self.back_off // 2
-
-    def _work(self, thread: _Thread, tasks: Tasks) -> tuple[int, BaseException] | None:
-        """Returns the task that failed, if one did, and why."""
-        job, team = thread.job, self.team
-        shared = self.tables.columns, self.addresses, self.bases, tasks, team.ctypes.data
-        job["task"] = -1
-        try:
-            while True:
-                start = thread.workspace.ctypes.data
-                job["free"], job["end"] = start, start + len(thread.workspace)
+    def _work(self, thread: int, chunk: Chunk, steps: np.ndarray, sharers: np.ndarray, records: np.ndarray) -> None:
+        job, status = np.zeros((), JOB), None
+        job["share"] = -1
+        given = self.tables.columns, self.nests, self.addresses, self.bases, chunk, steps, sharers, records
+        while status != FINISHED and not self.stopped:
+            start = self.workspaces[thread].ctypes.data
+            job["free"], job["end"] = start, start + len(self.workspaces[thread])
+            try:
                 try:
-                    if work(*shared, job.ctypes.data, thread is self.threads[0]):
-                        return None
-                    time.sleep(5e-5)
+                    status = work(*given, job.ctypes.data, thread)
                 except WorkspaceFull:
-                    thread.workspace = aligned(2 * (int(job["free"]) - start))
-        except BaseException as error:
-            task, team["next"] = int(job["task"]), team["end"]
-            if task < 0:
-                return task, error
-            tasks.progress[task, STATE] = DONE
-            return task, _explain(
-                error, self.tables.commands[tasks.chunk.command[tasks.run[task]]], int(job["culprit"])
-            )
+                    self.workspaces[thread] = aligned(2 * (int(job["free"]) - start))
+            except Exception as error:
+                run, step = int(job["run"]), steps[job["step"]]
+                self.faults.append(
+                    (run, _explain(error, self.tables.commands[chunk.command[run]], int(job["culprit"])))
+                )
+                step[s.FAILED], job["run"] = 1, step[s.END]
+            if status == WAITING:
+                time.sleep(5e-5)
 
 
 def _explain(error: BaseException, command: Command, culprit: int) -> BaseException:

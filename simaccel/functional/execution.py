@@ -10,14 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from simaccel.errors import ProgramError, WorkloadError
-from simaccel.functional.dispatch import Dispatcher
+from simaccel.functional.dispatch import Dispatcher, thread_count
 from simaccel.functional.memory import Memories
 from simaccel.functional.plans import plan_for
+from simaccel.functional.shares import number_nests
 from simaccel.hardware import Hardware
 from simaccel.program.commands import Access, Branch, Command, Fill, Item, Label, Loop, Program, Read, Record
 from simaccel.program.expr import bounds
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Walker
+
+_ROWS = 8192
 
 
 class Execution(NamedTuple):
@@ -41,7 +44,8 @@ def execute(
     if missing := [name for name in program.inputs if name not in inputs]:
         raise WorkloadError(f"no value was given for input {missing[0]!r}")
     tables = tables or Tables(program)
-    memories = Memories(tables, hw)
+    nests = number_nests(tables)
+    memories = Memories(tables, hw, thread_count(), nests.first_slot[:-1] >= 0)
     if tables.cores > hw.cores:
         raise ProgramError(f"the program uses {tables.cores} cores, but {hw.name} has {hw.cores}")
     loading_start = time.perf_counter()
@@ -52,24 +56,18 @@ def execute(
     for name, buffer in program.inputs.items():
         memories.write(buffer, np.asarray(inputs[name]))
 
-    walker = Walker(tables, live=True, labels=on_label is not None)
+    walker = Walker(tables, live=True, labels=on_label is not None, groups=nests.of_command, rows=_ROWS)
     scalars, indices = [], []
-    with Dispatcher(tables, plans, memories.bases(tables.buffers)) as dispatcher:
-        stretches = map(dispatcher.cut, _reporting(walker, progress) if progress else walker)
-        tasks = next(stretches, None)
-        while tasks is not None:
-            chunk, at_read, label = tasks.chunk, walker.at_read, walker.label
-            following = functools.cache(functools.partial(next, stretches, None))
-            dispatcher.run(tasks, None if at_read else following)
-            indices.append(tasks.indices)
-            if at_read:
+    with Dispatcher(tables, nests, plans, memories.bases(tables.buffers)) as dispatcher:
+        for chunk in _reporting(walker, progress) if progress else walker:
+            indices.append(dispatcher.run(chunk, walker.is_cut))
+            if walker.at_read:
                 scalars.append(_read(tables, memories, chunk))
                 walker.supply(scalars[-1])
-            if on_label and label:
+            if on_label and walker.label:
                 paused = time.perf_counter()
-                on_label(label, memories.read_label(label))
+                on_label(walker.label, memories.read_label(walker.label))
                 start += time.perf_counter() - paused
-            tasks = following()
     outputs = {name: memories.read_output(buffer) for name, buffer in program.outputs.items()}
     record = Record(np.array(scalars, np.int64), np.concatenate(indices))
     return Execution(outputs, record, time.perf_counter() - start - loading, loading)
@@ -79,17 +77,15 @@ def execute(
 def _load_loops() -> None:
     """Walk and dispatch a program that does nothing, so that no execution is timed with their kernels' loading."""
     tables = Tables(Program("idle", [Fill(shape=(0,), target=Access(None, 0, (0,)), value=0)]))
-    with Dispatcher(tables, [None], np.zeros((1, 1), np.int64)) as dispatcher:
+    with Dispatcher(tables, number_nests(tables), [None], np.zeros((1, 1, 1), np.int64)) as dispatcher:
         for chunk in Walker(tables):
-            dispatcher.run(dispatcher.cut(chunk), None)
+            dispatcher.run(chunk, False)
 
 
 def _reporting(walker: Walker, progress: Callable[[float], None]) -> Iterator[Chunk]:
-    """Runs are counted only once the first chunk is out, so that other threads have work meanwhile."""
-    runs = 0
+    runs = max(_most_runs(walker.tables.program.body), 1)
     for chunk in walker:
         yield chunk
-        runs = runs or max(_most_runs(walker.tables.program.body), 1)
         progress(min((chunk.first + len(chunk.command)) / runs, 1.0))
 
 

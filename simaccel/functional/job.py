@@ -26,7 +26,9 @@ JOB = fields(
     "after",
     "record",  # where a gather or a scatter notes its indices
     "culprit",  # the value that a BadIndex is about
-    "task",  # the one that the thread has taken, or -1
+    "step",  # where the thread is in its chunk
+    "share",  # the one that it has claimed, or -1
+    "run",
     "free",  # the thread's workspace, from here
     "end",  # to here
 )

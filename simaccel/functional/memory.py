@@ -50,11 +50,13 @@ def _too_large(program: Program, needed: int) -> WorkloadError:
     )
 
 
-def _require_room(program: Program, sizes: dict[str, tuple[int, int]]) -> None:
+def _require_room(program: Program, sizes: dict[str, tuple[int, int]]) -> int:
+    """Returns the bytes that are left over."""
     tensors = sum(buffer.slot_bytes for buffer in (*program.inputs.values(), *program.outputs.values()))
     needed = tensors + sum(copies * size for copies, size in sizes.values())
-    if needed > psutil.virtual_memory().available:
+    if (spare := psutil.virtual_memory().available - needed) < 0:
         raise _too_large(program, needed)
+    return spare
 
 
 def check_fits(program: Program, hw: Hardware) -> None:
@@ -88,26 +90,30 @@ class Memories:
     They are one array, but for inputs and outputs that overlap nothing. Those lie `apart`, which saves copying them.
     """
 
-    def __init__(self, tables: Tables, hw: Hardware) -> None:
+    def __init__(self, tables: Tables, hw: Hardware, shares: int, is_tile: np.ndarray) -> None:
+        """Each share but the first has scratchpads of its own for the buffers that are tiles, if there is room."""
         program, labelled = tables.program, (label.access.buffer for label in tables.labels)
         buffers = list(dict.fromkeys([*tables.buffers, *filter(None, labelled)]))
         sizes = _sizes(buffers, hw)
-        _require_room(program, sizes)
+        spare = _require_room(program, sizes)
         self.starts: dict[str, np.ndarray] = {}  # by core
         total = 0
         for name, (copies, size) in sizes.items():
             self.starts[name] = total + np.arange(hw.cores) % copies * size
             total += copies * size
+        self.is_tile, self.pads_start = is_tile, sizes[DRAM][1]
+        pad_bytes = total - self.pads_start
+        copies = min(shares - 1, spare // (2 * pad_bytes)) if is_tile.any() else 0
         in_dram = sorted((buffer for buffer in buffers if buffer.memory == DRAM), key=lambda buffer: buffer.address)
         alone, outputs = _alone(in_dram), program.outputs.values()
         self.borrowable = alone.intersection(program.inputs.values()).difference(outputs, _needs_own_bytes(tables))
         try:
-            self.bytes = aligned(total)
+            self.bytes, self.copies = aligned(total), [aligned(pad_bytes) for _ in range(copies)]
             self.apart = {buffer: aligned(buffer.slot_bytes + LINE) for buffer in alone.intersection(outputs)}
         except MemoryError:
             raise _too_large(program, total) from None
         self.constants = [buffer for buffer in buffers if buffer.data is not None]
-        self.bytes[sizes[DRAM][1] :] = POISON
+        self.bytes[self.pads_start :] = POISON
         given, done = {b for b in (*self.constants, *program.inputs.values()) if b.depth == 1}, 0
         for buffer in in_dram:
             if buffer not in given:
@@ -115,13 +121,14 @@ class Memories:
                 done = max(done, buffer.end)
 
     def bases(self, buffers: Sequence[Buffer]) -> np.ndarray:
-        """The host's address, in bits, of each buffer's memory as each core sees it."""
+        """The host's address, in bits, of each buffer's memory as each core sees it: [share, buffer, core]."""
         start = self.bytes.ctypes.data
         bases = start + np.array([self.starts[buffer.memory] for buffer in buffers], np.int64, ndmin=2)
         for number, buffer in enumerate(buffers):
             if buffer in self.apart:
                 bases[number] = self.apart[buffer].ctypes.data - buffer.address
-        return 8 * bases
+        moved = np.array([0, *(pads.ctypes.data - start - self.pads_start for pads in self.copies)], np.int64)
+        return 8 * (bases + moved[:, None, None] * self.is_tile[:, None])
 
     def load_constants(self) -> None:
         for buffer in self.constants:

@@ -7,6 +7,7 @@ for nothing, for free.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -38,7 +39,7 @@ class Buffer:
     data: Callable[[], np.ndarray] | None = None  # a constant's values, in DRAM before the first command
     role: str = "activations"  # what its DRAM traffic counts as: or "weights", "scales", "kv"
 
-    @property
+    @functools.cached_property
     def slot_bytes(self) -> int:
         return self.dtype.bytes(math.prod(self.shape))
 
@@ -83,6 +84,18 @@ class Layer:
     tiling: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(eq=False)
+class TileNest:
+    """The compiler's promise about a layer's commands, which lets the host make its tiles of results side by side.
+
+    They write `tiles` and one tensor, which they do not otherwise read. Each tile of results has bytes of its own
+    there, and a core finishes one before it writes the next. A write that begins at the start of a slot of `tiles`, and
+    does not accumulate, ends the use of all that the slot held. Another command runs between two passes of the layer.
+    """
+
+    tiles: tuple[Buffer, ...]
+
+
 @dataclass(eq=False, kw_only=True)
 class Command:
     """Each of `cores` runs the command, with its own number as `CORE`, on the engine that `queue` names.
@@ -95,6 +108,7 @@ class Command:
     cores: range = range(1)
     waits: list[Wait] = field(default_factory=list)
     layer: Layer | None = None
+    nest: TileNest | None = None
     name: str = ""
     line: int | None = None  # in a trace file
 

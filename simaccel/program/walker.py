@@ -55,6 +55,7 @@ class _State(NamedTuple):
     history: np.ndarray  # `latest` as it was when rounds ended
     waited: np.ndarray  # [engine, engine]: the last run of the second that the first has waited for
     scalars: np.ndarray
+    group: np.ndarray  # by command
 
 
 _PC, _NEXT_ID, _LAST_READ, _SCALARS_USED, _ROWS, _SUBJECT, _LOW, _HIGH, _OPERAND = range(9)
@@ -199,6 +200,8 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
             most_waits = row[t.CORES] * (1 + cores * (code.wait_start[subject + 1] - code.wait_start[subject]))
             if first + row[t.CORES] > len(out.command) or out.wait_start[first] + most_waits > len(out.wait_on):
                 return _FULL
+            if 4 * first > len(out.command) and state.group[subject] != state.group[out.command[first - 1]]:
+                return _FULL
             for run in range(first, first + row[t.CORES]):
                 register[0] = out.core[run] = row[t.FIRST_CORE] + run - first
                 out.command[run], out.weight[run] = subject, state.weight[-1]
@@ -213,7 +216,8 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
                         return _BAD_MULTICAST
                 else:
                     out.flag[run] = out.flag[run] > 0
-                _list_waits(columns, code, state, out, run, queues)
+                if not live:
+                    _list_waits(columns, code, state, out, run, queues)
             state.latest[subject] = cursor[_NEXT_ID]
             cursor[_NEXT_ID] += row[t.CORES]
             cursor[_ROWS] += row[t.CORES]
@@ -260,8 +264,9 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
 class Walker:
     """Iterate over it for chunks. Each is valid until the next is taken, since they share their arrays.
 
-    A read takes the next of `scalars`, or without them what it assumes. If `live`, a chunk ends at each read, and
-    the caller gives its value to `supply`. With `labels`, a chunk also ends at each label, found in `self.label`.
+    A read takes the next of `scalars`, or without them what it assumes. If `live`, no waits are listed, a chunk ends
+    at each read, and the caller gives its value to `supply`. With `labels`, a chunk also ends at each label, found in
+    `self.label`. With `groups`, a number for each command, chunks end between groups where they can; if not, `is_cut`.
     """
 
     def __init__(
@@ -272,11 +277,12 @@ class Walker:
         live: bool = False,
         labels: bool = False,
         shortcuts: Mapping[Loop, Shortcut] | None = None,
+        groups: np.ndarray | None = None,
         rows: int = 4096,
     ) -> None:
         self.tables, self._live, self._labels = tables, live, labels
         self.label: Label | None = None
-        self.at_read = False
+        self.at_read = self.is_cut = False
         engines = tables.cores * len(tables.queues)
         loops = np.zeros((len(tables.loops), _SPREAD + 1), np.int64)
         for loop, shortcut in (shortcuts or {}).items():
@@ -290,6 +296,7 @@ class Walker:
             history=np.full(tables.code.ring[:, 2].sum(), -1, np.int64),
             waited=np.full((engines, engines + 1), -1, np.int64),
             scalars=np.zeros(0, np.int64) if scalars is None else np.array(scalars, np.int64),
+            group=np.zeros(len(tables.commands), np.int64) if groups is None else groups,
         )
         rows = max(rows, tables.cores)
         most_waits = int(np.diff(tables.code.wait_start).max(initial=0))
@@ -321,7 +328,8 @@ class Walker:
                 raise self._fault(status)
             self.label = tables.labels[cursor[_SUBJECT]] if status == _AT_LABEL else None
             self.at_read = status == _AT_READ
-            rows = cursor[_ROWS]
+            rows, group = cursor[_ROWS], self._state.group
+            self.is_cut = status == _FULL and bool(group[cursor[_SUBJECT]] == group[out.command[rows - 1]])
             columns = (array[:rows] for array in self._arrays)
             yield Chunk._make((first, *columns, wait_start[: rows + 1], wait_on[: wait_start[rows]]))
 

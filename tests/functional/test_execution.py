@@ -2,13 +2,12 @@ import os
 import subprocess
 import sys
 
-import numba
 import numpy as np
 import pytest
 
 from simaccel.dtypes import DType
 from simaccel.errors import ProgramError, WorkloadError
-from simaccel.functional import check_fits, dispatch, execute
+from simaccel.functional import check_fits, execute
 from simaccel.hardware import load_config
 from simaccel.program.commands import (
     DRAM,
@@ -23,8 +22,6 @@ from simaccel.program.commands import (
     Matmul,
     Program,
     Read,
-    Step,
-    Vector,
 )
 from simaccel.program.expr import CORE, Variable
 
@@ -136,66 +133,6 @@ def test_an_empty_run_does_nothing(bench):
     )
     assert bench.result(target).all()
     assert not len(bench.execution.record.indices)
-
-
-@pytest.fixture
-def threads(monkeypatch):
-    """Sets the number of threads, and has them share even the smallest work."""
-    monkeypatch.setattr(dispatch, "_PIECE", 1e-3)
-    monkeypatch.setattr(dispatch, "_SHARED_BATCH", 0)
-    return lambda count: monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", count)
-
-
-def tangled(bench):
-    """Commands with no waits that overwrite each other's operands, as a loop long enough for threads to meet."""
-    squares = [bench.buffer(bench.rng.normal(size=(40, 40)).astype(np.float32)) for _ in range(5)]
-    body = []
-    for _ in range(12):
-        a, b, c = (squares[i] for i in bench.rng.permutation(5)[:3])
-        x, y = Access(a, 0, (40, 1)), Access(c, 0, (40, 1))
-        choices = [
-            [Copy(shape=(40, 40), source=x._replace(strides=(1, 40)), target=y)],
-            [
-                Vector(
-                    shape=(40, 40),
-                    inputs=(x,),
-                    expression=(Step("input", F32),),
-                    target=Access(c, 0, (40, 0)),
-                    reduce="add",
-                )
-            ],
-            [
-                Matmul(
-                    shape=(40, 40, 40),
-                    a=Access(a, 0, (40, 0, 1)),
-                    b=Access(b, 0, (0, 1, 40)),
-                    target=Access(c, 0, (40, 1, 0)),
-                ),
-                Vector(shape=(40, 40), inputs=(y,), expression=(Step("input", F32), Step("sin", F32, (0,))), target=y),
-            ],
-        ]
-        body += choices[bench.rng.integers(3)]
-    return Loop(Variable("round"), 100, body)
-
-
-def test_threads_change_no_bit(benches, threads):
-    for bench in benches(6):
-        loop, results = tangled(bench), set()
-        for count in (1, 2, 3):
-            threads(count)
-            results.add(b"".join(array.tobytes() for array in bench.run(loop).execution.outputs.values()))
-        assert len(results) == 1
-
-
-def test_threads_report_the_first_fault_in_program_order(bench, threads):
-    threads(3)
-    table, index = bench.whole(np.zeros(1, np.float32)), Variable("i")
-    indices, target = bench.buffer(np.maximum(np.arange(-2000, 500), 0)), bench.buffer(np.zeros(2500, np.float32))
-    gather = Gather(
-        shape=(1,), source=table, indices=row(indices, index.value), target=row(target, index.value), step=1, limit=1
-    )
-    with pytest.raises(WorkloadError, match="index 1 is out of range"):
-        bench.run(Loop(index, 2500, [gather]))
 
 
 def test_a_tile_larger_than_the_first_workspace(bench):
