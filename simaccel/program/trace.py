@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from simaccel.collector import uncollected
 from simaccel.dtypes import DType
 from simaccel.elementwise import widen
 from simaccel.program.commands import Program
@@ -65,13 +65,8 @@ def read_trace(path: str | Path) -> Trace:
     """Read a trace file. What it holds is parsed and never run."""
     from simaccel.program.trace_reader import TraceReader
 
-    collects = gc.isenabled()
-    gc.disable()  # a long trace is millions of objects and no garbage, which the collector would search again and again
-    try:
+    with uncollected():
         return TraceReader(Path(path)).trace()
-    finally:
-        if collects:
-            gc.enable()
 
 
 def data_path(path: Path) -> Path:
