@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -20,6 +21,14 @@ from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk
 
 
+class Batch(NamedTuple):
+    chunk: Chunk
+    steps: np.ndarray
+    sharers: np.ndarray
+    records: np.ndarray
+    indices: np.ndarray  # of gathers and scatters, once they have run
+
+
 def thread_count() -> int:
     return min(numba.config.NUMBA_NUM_THREADS, s.MOST_SHARES)  # type: ignore[attr-defined]
 
@@ -30,6 +39,7 @@ class Dispatcher:
     def __init__(self, tables: Tables, nests: s.Nests, plans: Sequence[Plan | None], bases: np.ndarray) -> None:
         self.tables, self.nests, self.plans, self.bases = tables, nests, plans, bases
         self.addresses = np.array([(p.routine, p.address) if p else (0, 0) for p in plans], np.int64).reshape(-1, 2)
+        self.is_indexed = tables.columns.command[:, t.INDEXED] >= 0
         self.workspaces = [aligned(2**20) for _ in bases]
         self.pool, self.stopped = ThreadPoolExecutor(len(bases)), False
         self.faults: list[tuple[int, BaseException]] = []  # each with its run
@@ -41,33 +51,35 @@ class Dispatcher:
         self.stopped = True
         self.pool.shutdown(cancel_futures=True)
 
-    def run(self, chunk: Chunk, is_cut: bool) -> np.ndarray:
-        """Returns the indices of its gathers and scatters."""
+    def prepare(self, chunk: Chunk, is_cut: bool, walks_on: bool) -> Batch:
         runs, threads = len(chunk.command), len(self.bases)
         steps, sharers = np.empty((runs, s.STEP_COLUMNS), np.int64), np.empty(runs, np.uint8)
-        given = self.tables.columns, self.nests, chunk, is_cut, threads, s.LEAST_SHARE
-        steps = steps[: s.share_out(*given, steps, sharers, np.empty(runs, np.int64))]
-        indices, records = self._index_room(chunk)
-        # Nobody waits for a thread to wake: one that comes late finds every share claimed, and touches nothing else.
-        for thread in range(1, steps[:, s.SHARES].max(initial=0)):
-            self.pool.submit(self._work, thread, chunk, steps, sharers, records)
-        self._work(0, chunk, steps, sharers, records)
+        given = self.tables.columns, self.nests, chunk, is_cut, walks_on, threads, s.LEAST_SHARE
+        count = s.share_out(*given, steps, sharers, np.empty(runs, np.int64))
+        return Batch(chunk, steps[:count], sharers, *self._index_room(chunk))
+
+    def start(self, batch: Batch) -> None:
+        """Nobody waits for a thread to wake: one that comes late finds every share claimed, and does nothing."""
+        for thread in range(1, batch.steps[:, s.SHARES].max(initial=0)):
+            self.pool.submit(self._work, thread, batch)
+
+    def finish(self, batch: Batch) -> None:
+        self._work(0, batch)
         if self.faults:
             raise min(self.faults, key=lambda fault: fault[0])[1]
-        return indices
 
     def _index_room(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        """An array for the indices, and the address in it of each run's."""
-        columns, counts = self.tables.columns, np.zeros(len(chunk.command), np.int64)
-        runs = np.flatnonzero(columns.command[chunk.command, t.INDEXED] >= 0)
-        if len(runs):
-            shape, moves = chunk.shape[runs], columns.stride[chunk.command[runs], 1] != 0
-            counts[runs] = np.where(moves, shape, shape > 0).prod(axis=1)
+        """The address of each run's indices, and the array that they lie in."""
+        counts, runs = np.zeros(len(chunk.command), np.int64), np.flatnonzero(self.is_indexed[chunk.command])
+        if not len(runs):
+            return counts, runs
+        shape, moves = chunk.shape[runs], self.tables.columns.stride[chunk.command[runs], 1] != 0
+        counts[runs] = np.where(moves, shape, shape > 0).prod(axis=1)
         room = np.empty(counts.sum(), np.int64)
-        return room, room.ctypes.data + 8 * (counts.cumsum() - counts)
+        return room.ctypes.data + 8 * (counts.cumsum() - counts), room
 
-    def _work(self, thread: int, chunk: Chunk, steps: np.ndarray, sharers: np.ndarray, records: np.ndarray) -> None:
-        job, status = np.zeros((), JOB), None
+    def _work(self, thread: int, batch: Batch) -> None:
+        (chunk, steps, sharers, records, _), job, status = batch, np.zeros((), JOB), None
         job["share"] = -1
         given = self.tables.columns, self.nests, self.addresses, self.bases, chunk, steps, sharers, records
         while status != FINISHED and not self.stopped:

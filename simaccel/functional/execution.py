@@ -20,7 +20,7 @@ from simaccel.program.expr import bounds
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Walker
 
-_ROWS = 8192
+_ROWS = 32768  # of a chunk: few nests have more runs
 
 
 class Execution(NamedTuple):
@@ -59,14 +59,22 @@ def execute(
     walker = Walker(tables, live=True, labels=on_label is not None, groups=nests.of_command, rows=_ROWS)
     scalars, indices = [], []
     with Dispatcher(tables, nests, plans, memories.bases(tables.buffers)) as dispatcher:
-        for chunk in _reporting(walker, progress) if progress else walker:
-            indices.append(dispatcher.run(chunk, walker.is_cut))
-            if walker.at_read:
-                scalars.append(_read(tables, memories, chunk))
+        chunks = _reporting(walker, progress) if progress else walker
+        batches = (dispatcher.prepare(c, walker.is_cut, not (walker.at_read or walker.has_ended)) for c in chunks)
+        following = next(batches, None)
+        while batch := following:
+            at_read, label = walker.at_read, walker.label
+            dispatcher.start(batch)
+            following = None if at_read else next(batches, None)
+            dispatcher.finish(batch)
+            indices.append(batch.indices)
+            if at_read:
+                scalars.append(_read(tables, memories, batch.chunk))
                 walker.supply(scalars[-1])
-            if on_label and walker.label:
+                following = next(batches, None)
+            if on_label and label:
                 paused = time.perf_counter()
-                on_label(walker.label, memories.read_label(walker.label))
+                on_label(label, memories.read_label(label))
                 start += time.perf_counter() - paused
     outputs = {name: memories.read_output(buffer) for name, buffer in program.outputs.items()}
     record = Record(np.array(scalars, np.int64), np.concatenate(indices))
@@ -79,7 +87,7 @@ def _load_loops() -> None:
     tables = Tables(Program("idle", [Fill(shape=(0,), target=Access(None, 0, (0,)), value=0)]))
     with Dispatcher(tables, number_nests(tables), [None], np.zeros((1, 1, 1), np.int64)) as dispatcher:
         for chunk in Walker(tables):
-            dispatcher.run(chunk, False)
+            dispatcher.finish(dispatcher.prepare(chunk, False, False))
 
 
 def _reporting(walker: Walker, progress: Callable[[float], None]) -> Iterator[Chunk]:

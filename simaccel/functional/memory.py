@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,16 @@ def _alone(buffers: Sequence[Buffer]) -> set[Buffer]:
     return {buffer for low, buffer, high in spans if buffer.depth == 1 and low <= buffer.address < buffer.end <= high}
 
 
+def _stretches(buffers: Iterable[Buffer]) -> list[list[int]]:
+    """The bytes that some buffers cover, as few ranges."""
+    stretches: list[list[int]] = []
+    for low, high in sorted((buffer.address, buffer.end) for buffer in buffers):
+        if not stretches or low > stretches[-1][1]:
+            stretches.append([low, high])
+        stretches[-1][1] = max(stretches[-1][1], high)
+    return stretches
+
+
 def _needs_own_bytes(tables: Tables) -> set[Buffer]:
     """The buffers that are written, or that a matrix kernel may read past the end of."""
     command, numbers = tables.columns.command, tables.columns.operand[..., t.BUFFER]
@@ -85,7 +95,7 @@ def _needs_own_bytes(tables: Tables) -> set[Buffer]:
 
 
 class Memories:
-    """All bytes start poisoned, except those of constants and inputs, which the caller must write.
+    """All buffers start poisoned, except those of constants and inputs, which the caller must write.
 
     They are one array, but for inputs and outputs that overlap nothing. Those lie `apart`, which saves copying them.
     """
@@ -113,12 +123,16 @@ class Memories:
         except MemoryError:
             raise _too_large(program, total) from None
         self.constants = [buffer for buffer in buffers if buffer.data is not None]
-        self.bytes[self.pads_start :] = POISON
-        given, done = {b for b in (*self.constants, *program.inputs.values()) if b.depth == 1}, 0
-        for buffer in in_dram:
-            if buffer not in given:
-                self._bytes_of(buffer)[max(done - buffer.address, 0) :] = POISON
-                done = max(done, buffer.end)
+        given = {b for b in (*self.constants, *program.inputs.values()) if b.depth == 1}
+        for buffer, bytes_apart in self.apart.items():
+            bytes_apart[:] = POISON
+            given.add(buffer)
+        for name, (count, size) in sizes.items():
+            start = self.starts[name][0]
+            rooms = [self.bytes[start:], *(pads[start - self.pads_start :] for pads in self.copies if name != DRAM)]
+            for low, high in _stretches(buffer for buffer in buffers if buffer.memory == name and buffer not in given):
+                for room in rooms:
+                    room[: count * size].reshape(count, size)[:, low:high] = POISON
 
     def bases(self, buffers: Sequence[Buffer]) -> np.ndarray:
         """The host's address, in bits, of each buffer's memory as each core sees it: [share, buffer, core]."""

@@ -23,7 +23,7 @@ STEP_COLUMNS = 16
 
 # Rough host times, in nanoseconds. They decide only how work is shared out.
 _ELEMENT = {"copy": 0.15, "fill": 0.1, "gather": 0.2, "scatter": 0.2, "matmul": 0.012, "vector": 0.25, "custom": 2.0}
-_RUN = 150
+_RUN, _WALK = 150, 130  # for a run: to call its kernel, and to work out its addresses and shares
 LEAST_SHARE = 10_000
 
 
@@ -78,6 +78,7 @@ def share_out(
     nests: Nests,
     chunk: Chunk,
     is_cut: bool,
+    walks_on: bool,
     threads: int,
     least: int,
     steps: np.ndarray,
@@ -87,13 +88,14 @@ def share_out(
     """Fills in `steps`, and for each run the `sharers` that make it, as bits. Returns how many steps there are.
 
     If the chunk `is_cut` inside a nest, all shares leave their tiles as program order would, ready for the rest.
+    If thread 0 `walks_on` to the next chunk before it joins in, the first shares that fall to it are smaller.
     """
     keep_loops_rolled()
     needed, cores, runs = nests.needed, nests.needed.shape[1], len(chunk.command)
     # By core: the work so far, that before its tile of results in hand and at its last write, that write, its share.
     work, before, written = at(stack(cores), np.int64), at(stack(cores), np.int64), at(stack(cores), np.int64)
     latest, owner = at(stack(cores), np.int64), at(stack(cores), np.int64)
-    first = count = 0
+    first, count, lag = 0, 0, walks_on * runs * _WALK
     while first < runs:
         nest, end = nests.of_command[chunk.command[first]], first
         for core in range(cores):
@@ -127,12 +129,14 @@ def share_out(
             for slot in range(len(needed)):
                 for core in range(cores):
                     needed[slot, core] = 255 * goes_on
+            late = min(lag, total // (shares - 1))
+            lag -= late
             for run in range(end - 1, first - 1, -1):
                 if middles[run] == -2:
                     continue
                 core, row = chunk.core[run], columns.command[chunk.command[run]]
                 if middles[run] >= 0:
-                    owner[core] = min((before[core] + middles[run]) * shares // total, shares - 1)
+                    owner[core] = min((late + before[core] + middles[run]) * shares // (late + total), shares - 1)
                 slot, is_whole = _slot(columns, nests, chunk, run, row[t.READS])
                 own = 1 << owner[core] if slot < 0 else max(needed[slot, core], 1)
                 if slot >= 0:

@@ -30,7 +30,7 @@ def work(
     job_address: int,
     thread: int,
 ) -> int:
-    """Call it until it has FINISHED. The job keeps its place. Only thread 0 takes steps of one share."""
+    """Call it until it has FINISHED. The job keeps its place."""
     keep_loops_rolled()
     job, most_columns, spent = at(job_address, JOB), 1 + chunk.address.shape[1], 0
     nest_address, job.addresses = stack((chunk.shape.shape[1] + SPARE_AXES) * most_columns), stack(most_columns)
@@ -39,7 +39,7 @@ def work(
         step, step_address = steps[job.step], np.int64(steps.ctypes.data) + job.step * steps.strides[0]
         shares, end = step[SHARES], step[END]
         # Its own first, whose tiles are in its cache. It takes others only from threads that are late.
-        for turn in range(shares if shares > 1 or thread == 0 else 0):
+        for turn in range(shares):
             share = (thread + turn) % shares
             if job.share < 0 and fetch_add(step_address + 8 * (CLAIMS + share), 1) == 0:
                 job.share, job.run = share, step[FIRST]

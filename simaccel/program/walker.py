@@ -5,6 +5,7 @@ Every access is checked against its buffer here, so no kernel meets an address t
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -200,7 +201,8 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
             most_waits = row[t.CORES] * (1 + cores * (code.wait_start[subject + 1] - code.wait_start[subject]))
             if first + row[t.CORES] > len(out.command) or out.wait_start[first] + most_waits > len(out.wait_on):
                 return _FULL
-            if 4 * first > len(out.command) and state.group[subject] != state.group[out.command[first - 1]]:
+            enough = min(1024 + 3 * out.first, len(out.command) // 4)  # short at first, so that others can start
+            if first > enough and state.group[subject] != state.group[out.command[first - 1]]:
                 return _FULL
             for run in range(first, first + row[t.CORES]):
                 register[0] = out.core[run] = row[t.FIRST_CORE] + run - first
@@ -261,8 +263,15 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
     return _DONE
 
 
+def _room(tables: Tables, rows: int, waits: int) -> Chunk:
+    shapes = [rows, rows, *[(rows, tables.rank)] * 3, (rows, tables.width), rows]
+    by_run = (np.zeros(shape, np.int64) for shape in shapes)
+    return Chunk._make((0, *by_run, np.zeros(rows), np.zeros(rows + 1, np.int64), np.zeros(waits, np.int64)))
+
+
 class Walker:
-    """Iterate over it for chunks. Each is valid until the next is taken, since they share their arrays.
+    """Iterate over it for chunks. They share their arrays, so each is valid until the next is taken; if `live`, until
+    the one after.
 
     A read takes the next of `scalars`, or without them what it assumes. If `live`, no waits are listed, a chunk ends
     at each read, and the caller gives its value to `supply`. With `labels`, a chunk also ends at each label, found in
@@ -282,7 +291,7 @@ class Walker:
     ) -> None:
         self.tables, self._live, self._labels = tables, live, labels
         self.label: Label | None = None
-        self.at_read = self.is_cut = False
+        self.at_read = self.is_cut = self.has_ended = False
         engines = tables.cores * len(tables.queues)
         loops = np.zeros((len(tables.loops), _SPREAD + 1), np.int64)
         for loop, shortcut in (shortcuts or {}).items():
@@ -300,17 +309,8 @@ class Walker:
         )
         rows = max(rows, tables.cores)
         most_waits = int(np.diff(tables.code.wait_start).max(initial=0))
-        by_axis = (np.zeros((rows, tables.rank), np.int64) for _ in range(3))
-        self._arrays = (
-            np.zeros(rows, np.int64),
-            np.zeros(rows, np.int64),
-            *by_axis,
-            np.zeros((rows, tables.width), np.int64),
-            np.zeros(rows, np.int64),
-            np.zeros(rows),
-        )
         room = 4 * rows + tables.cores * (1 + most_waits * tables.cores)
-        self._waits = np.zeros(rows + 1, np.int64), np.zeros(room, np.int64)
+        self._rooms = itertools.cycle(_room(tables, rows, room) for _ in range(1 + live))
 
     def supply(self, value: int) -> None:
         """Give the value of the read that ended the last chunk."""
@@ -318,20 +318,18 @@ class Walker:
 
     def __iter__(self) -> Iterator[Chunk]:
         tables, cursor = self.tables, self._state.cursor
-        wait_start, wait_on = self._waits
         status = _FULL
         while status != _DONE:
-            first = int(cursor[_NEXT_ID])
-            out = Chunk._make((first, *self._arrays, wait_start, wait_on))
+            out = next(self._rooms)._replace(first=int(cursor[_NEXT_ID]))
             status = _walk(tables.columns, tables.code, self._state, out, len(tables.queues), self._live, self._labels)
             if status > _AT_LABEL:
                 raise self._fault(status)
             self.label = tables.labels[cursor[_SUBJECT]] if status == _AT_LABEL else None
-            self.at_read = status == _AT_READ
+            self.at_read, self.has_ended = status == _AT_READ, status == _DONE
             rows, group = cursor[_ROWS], self._state.group
             self.is_cut = status == _FULL and bool(group[cursor[_SUBJECT]] == group[out.command[rows - 1]])
-            columns = (array[:rows] for array in self._arrays)
-            yield Chunk._make((first, *columns, wait_start[: rows + 1], wait_on[: wait_start[rows]]))
+            waits = out.wait_start[: rows + 1], out.wait_on[: out.wait_start[rows]]
+            yield Chunk._make((out.first, *(column[:rows] for column in out[1:-2]), *waits))
 
     def _fault(self, status: int) -> Exception:
         cursor = self._state.cursor
