@@ -20,7 +20,7 @@ from simaccel.program.expr import bounds
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Walker
 
-_ROWS = 32768  # of a chunk: few nests have more runs
+_ROWS = 16384  # of a chunk: few nests have more runs
 
 
 class Execution(NamedTuple):

@@ -16,7 +16,7 @@ def threads(monkeypatch):
     """Sets the number of threads, which share even the smallest work, and the most runs in a chunk."""
     monkeypatch.setattr(shares, "LEAST_SHARE", 1)
 
-    def choose(count, rows=32768):
+    def choose(count, rows=16384):
         monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", count)
         monkeypatch.setattr(execution, "_ROWS", rows)
 
@@ -41,7 +41,7 @@ def test_threads_change_no_bit_wherever_chunks_end(threads, first):
         inputs = sample_inputs(graph, {}, seed)
         threads(1)
         expected = bits(program, hardware, inputs)
-        for count, rows in ((2, 32768), (3, 97)):
+        for count, rows in ((2, 16384), (3, 97)):
             threads(count, rows)
             assert bits(program, hardware, inputs) == expected, (seed, count)
         compared += 1
