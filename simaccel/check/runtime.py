@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from simaccel.check.cuts import is_exchangeable
 from simaccel.frontends.onnx import OnnxGraph
@@ -49,6 +49,7 @@ def run_cut(
         read = dict.fromkeys([*(name for node in body.node for name in _names_read(node)), *results])
         feed = {name: values[name] for values in (known, fed) for name in read if name in values}
         for name in filter(constants.__contains__, read):
+            feed.pop(name, None)
             body.initializer.append(constants[name])
             body.input.extend([listed[name]] if name in listed else [])
         # No declared shape is kept, as exporters often leave stale ones.
@@ -56,6 +57,9 @@ def run_cut(
         body.output.extend(onnx.ValueInfoProto(name=name) for name in results)
         if results:
             known.update(zip(results, _run(model, feed, results, str(graph.folder or ""))))
+        # Constants stay so, as onnxruntime cannot run some nodes unless it can infer their shapes.
+        stated = [node.output[0] for node in nodes if node.op_type == "Constant" and node.output[0] in read_later]
+        constants |= {name: numpy_helper.from_array(known[name], name) for name in stated}
     return {name: known[name] for name in wanted}
 
 

@@ -35,6 +35,18 @@ def test_onnxruntime_gives_the_same_in_pieces(monkeypatch, nodes):
     np.testing.assert_equal(values, expected | {"doubled": 2 * X * WEIGHTS, "y": 2 * X * WEIGHTS + X})
 
 
+def test_a_later_piece_still_knows_the_shapes_that_constants_decide(monkeypatch):
+    monkeypatch.setattr(runtime, "_PIECE_NODES", 1)
+    model = parse(
+        """g (float[2, 3] x) => (float[2, 3, 1] y) {
+            shape = Constant<value = int64[2] {3, 1}>()
+            y = Scan<num_scan_inputs = 1, body = b (row) => (column) { column = Reshape(row, shape) }>(x)
+        }"""
+    )
+    x = np.stack([X, WEIGHTS])
+    np.testing.assert_equal(runtime.run_cut(load_onnx(model), {"x": x}, {}), {"y": x[..., None]})
+
+
 def test_many_outputs_are_evaluated_together(monkeypatch):
     graph = sa.Graph()
     x = graph.input("x", (4, 4))
