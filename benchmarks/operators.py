@@ -6,7 +6,7 @@ the simulated DRAM bytes over the size of the inputs and outputs.
 
 import os
 
-os.environ.update(NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ.update(NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
 
 import functools
 import sys

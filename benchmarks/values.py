@@ -8,7 +8,7 @@ best of rounds that take turns, with weights and kernels already loaded on both 
 
 import os
 
-os.environ.update(NUMBA_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1")
+os.environ.update(NUMBA_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
 
 import argparse
 import functools

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+import math
+import os
 from collections.abc import Iterable, Iterator, Mapping, Set
+from types import ModuleType
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from simaccel.check.cuts import is_exchangeable
 from simaccel.frontends.onnx import OnnxGraph
-from simaccel.frontends.onnx.importer import _names_read, subgraphs
+from simaccel.frontends.onnx.importer import names_read, subgraphs
 from simaccel.frontends.onnx.types import declaration
 
 _FED = "/simulated"  # ends the name of the input that stands for a value where the model is cut
 _PIECE_NODES = 2000  # the time to make a session grows faster than its nodes, so a large model runs in pieces
+_LARGE = 4096  # elements: more than any constant has that decides a shape
 _BYTE_PRODUCTS = {"MatMulInteger", "QLinearMatMul", "QLinearConv", "QGemm"}
 
 
@@ -46,9 +50,12 @@ def run_cut(
         _read_fed_values(body, cuts.keys())
         results = [name for node in nodes for name in node.output if name in wanted or name in read_later]
         results += [name for name in stored_outputs if name not in known]
-        read = dict.fromkeys([*(name for node in body.node for name in _names_read(node)), *results])
+        read = dict.fromkeys([*(name for node in body.node for name in names_read(node)), *results])
         feed = {name: values[name] for values in (known, fed) for name in read if name in values}
         for name in filter(constants.__contains__, read):
+            if _is_large(constants[name]):
+                feed[name] = numpy_helper.to_array(constants[name])
+                continue
             feed.pop(name, None)
             body.initializer.append(constants[name])
             body.input.extend([listed[name]] if name in listed else [])
@@ -63,12 +70,18 @@ def run_cut(
     return {name: known[name] for name in wanted}
 
 
+def _is_large(constant: TensorProto) -> bool:
+    """Such weights are fed as inputs. Inside the model they would be copied four times more."""
+    is_plain = constant.data_type == TensorProto.FLOAT and constant.data_location != TensorProto.EXTERNAL
+    return is_plain and math.prod(constant.dims) > _LARGE
+
+
 def _pieces(graph: OnnxGraph) -> Iterator[tuple[list[onnx.NodeProto], set[str]]]:
     """The nodes that were imported, producers first, in runs; and which of each run's results a later one reads."""
     producers = {name: number for number, node in enumerate(graph.model.graph.node) for name in node.output}
     numbers = dict.fromkeys(producers[name] for name in graph.values if name in producers)
     nodes = [graph.model.graph.node[number] for number in numbers]
-    last_read = {name: place for place, node in enumerate(nodes) for name in _names_read(node)}
+    last_read = {name: place for place, node in enumerate(nodes) for name in names_read(node)}
     first = held_until = 0
     for place, node in enumerate(nodes):
         for name in node.output:
@@ -88,9 +101,20 @@ def _read_fed_values(graph: onnx.GraphProto, names: Set[str]) -> None:
             _read_fed_values(inner, names - own if own & names else names)
 
 
+@functools.cache
+def _onnxruntime() -> ModuleType:
+    """With its telemetry off: by default it reports the host and each model that it runs to Microsoft."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # if it was imported before, it has not seen the variable
+    return onnxruntime
+
+
 def _run(
     model: onnx.ModelProto, feed: Mapping[str, np.ndarray], wanted: Iterable[str], folder: str
 ) -> list[np.ndarray]:
+    onnxruntime = _onnxruntime()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # rewrites change values
     options.log_severity_level = 4

@@ -15,6 +15,8 @@ from simaccel.errors import WorkloadError, expect
 
 Shape = tuple[int, ...]
 
+_PRODUCT_PIECE = 2**21  # elements of a left operand that NumPy multiplies at a time
+
 
 class Spec(NamedTuple):
     shape: Shape
@@ -283,6 +285,11 @@ class Contract(Primitive):
         return Spec(tuple(extents[letter] for letter in self.result), a.dtype.accumulator)
 
     def compute(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        cuts = [x for x, extent in zip(self.left, a.shape) if x in self.result and x not in self.right and extent > 1]
+        if a.size > _PRODUCT_PIECE and cuts:  # a convolution's windows are many times its input, once they are copied
+            axis = self.left.index(cuts[0])
+            pieces = np.array_split(a, min(a.shape[axis], 1 + a.size // _PRODUCT_PIECE), axis)
+            return np.concatenate([self.compute(piece, b) for piece in pieces], self.result.index(cuts[0]))
         dtype = DType(a.dtype.name).accumulator
         # float64 holds sums of byte products exactly, and unlike integers it has BLAS.
         exact = np.dtype(np.float64) if dtype.is_float or max(a.itemsize, b.itemsize) == 1 else dtype.numpy

@@ -6,6 +6,7 @@ import pytest
 import simaccel as sa
 from simaccel.check import runtime, verdicts
 from simaccel.frontends.onnx import load_onnx
+from simaccel.graph import primitives
 from tests.onnx.models import parse
 
 X = np.array([1, -2, 3], np.float32)
@@ -62,3 +63,16 @@ def test_many_outputs_are_evaluated_together(monkeypatch):
     monkeypatch.setattr(verdicts, "evaluate", counting)
     assert sa.simulate(graph, "tiny", check=True).check.passed
     assert len(evaluated) <= 2 * len(list(graph.nodes()))  # layer by layer, and from end to end
+
+
+def test_large_weights_reach_onnxruntime():
+    weights, x = np.arange(3 * 2000, dtype=np.float32).reshape(3, 2000), np.ones((1, 3), np.float32)
+    graph = load_onnx(parse("g (float[1, 3] x) => (float[1, 2000] y) { y = MatMul(x, w) }", w=weights))
+    np.testing.assert_array_equal(runtime.run_cut(graph, {"x": x}, {})["y"], weights.sum(0, keepdims=True))
+
+
+def test_numpy_multiplies_a_large_operand_in_pieces(monkeypatch):
+    monkeypatch.setattr(primitives, "_PRODUCT_PIECE", 10)
+    a, b = np.arange(2 * 3 * 5 * 4, dtype=np.int8).reshape(2, 3, 5, 4), np.arange(48, dtype=np.int8).reshape(2, 4, 6)
+    expected = np.einsum("gmpk,gkn->pngm", a.astype(np.int32), b.astype(np.int32))
+    np.testing.assert_array_equal(primitives.Contract("gmpk", "gkn", "pngm").compute(a, b), expected, strict=True)

@@ -46,10 +46,10 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
 
 
-def _names_read(node: NodeProto) -> Iterator[str]:
+def names_read(node: NodeProto) -> Iterator[str]:
     yield from filter(None, node.input)
     for graph in subgraphs(node):
-        yield from (name for inner in graph.node for name in _names_read(inner))
+        yield from (name for inner in graph.node for name in names_read(inner))
         yield from (output.name for output in graph.output)
 
 
@@ -60,7 +60,7 @@ def _needed_in_order(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list
     pending = [producers[name] for name in outputs if name in producers]
     while pending:
         if (index := pending.pop()) not in needs:
-            needs[index] = [producers[name] for name in _names_read(nodes[index]) if name in producers]
+            needs[index] = [producers[name] for name in names_read(nodes[index]) if name in producers]
             pending.extend(needs[index])
     if all(earlier < index for index, sources in needs.items() for earlier in sources):
         return [nodes[index] for index in sorted(needs)]
@@ -94,7 +94,7 @@ class Importer:
         for node in _needed_in_order(graph.node, [output.name for output in graph.output]):
             unknown = list(self._unknown_operators(node, scope.opsets, searched))
             problems += unknown
-            if unknown or (refused and not refused.isdisjoint(_names_read(node))):
+            if unknown or (refused and not refused.isdisjoint(names_read(node))):
                 refused.update(node.output)
                 continue
             try:
