@@ -48,7 +48,7 @@ def simulate(
     """
     expect_options(inputs, seed)
     given_hardware = None if config is None else load_config(config)
-    from simaccel import compiler, program, timing  # late, so that a bad config is refused without waiting for Numba
+    from simaccel import compiler, timing  # late, so that a bad config is refused without waiting for Numba
     from simaccel.analysis.assemble import assemble
     from simaccel.program.legality import check_commands
     from simaccel.program.tables import Tables
@@ -62,7 +62,8 @@ def simulate(
         raise WorkloadError(f"a trace is mapped already, so it cannot take the mapping {mapping}")
     with _stage("compile", host, progress):
         commands = source.program if isinstance(source, Trace) else compiler.compile_graph(source, hw, mapping)
-        if isinstance(source, Trace):
+        is_verified = check or isinstance(source, Trace)
+        if is_verified:
             check_commands(commands, hw)
         tables = Tables(commands)
     values = None
@@ -71,9 +72,11 @@ def simulate(
 
         values = compute_values(source, tables, hw, given, check, seed, progress)
     record = values.execution.record if values else None
-    if check or isinstance(source, Trace):
+    if is_verified:
+        from simaccel.program.verifier import Verifier
+
         progress("verify", None)
-        program.verify(commands, hw, record, tables=tables)
+        Verifier(tables, hw, record).run()
     with _stage("timing", host, progress):
         on_the_way = functools.partial(progress, "timing")
         timed = timing.time_program(

@@ -81,7 +81,11 @@ def dimensions(dim: list[str] | None, **sizes: int | None) -> dict[str, Any]:
     for name, value in found.items():
         if not value.isdecimal() or len(value) > 18:
             raise SimaccelError(f"--dim {name} must be a whole number, not {value!r}")
-    return {name: int(value) for name, value in (found | sizes).items() if value is not None}
+    given = {name: size for name, size in sizes.items() if size is not None}
+    for name in given.keys() & found.keys():
+        if given[name] != int(found[name]):
+            raise SimaccelError(f"--{name} {given[name]} contradicts --dim {name}={found[name]}")
+    return {name: int(value) for name, value in found.items()} | given
 
 
 def arrays(given: list[str] | None) -> dict[str, Any] | None:

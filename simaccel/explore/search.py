@@ -24,6 +24,7 @@ from simaccel.progress import Progress, silent
 
 _ROUNDS = 20  # of trials that run side by side. Fixed, so that a search goes the same way on any cluster
 _MEMORY = 500  # trials from which the costs of others are guessed
+_PATIENCE = 16  # steps among designs that have been tried, before the steps grow longer
 _HOPELESS = 1e30  # stands for an infinite cost
 
 
@@ -98,8 +99,9 @@ def _shortlist(
         proposals = proposals + [tuple(design) for design in known[on_front(found)].tolist()] * 2
     candidates: dict[Design, None] = {}
     for design in proposals:
+        misses = 0
         while (design in costs or design in candidates) and len(costs) + len(candidates) < math.prod(shape):
-            design = _neighbour(design, shape, chance)
+            design, misses = _neighbour(design, shape, chance, 1 + misses // _PATIENCE), misses + 1
         candidates |= {} if design in costs else {design: None}
     designs = list(candidates)
     if not learnt:
@@ -131,7 +133,8 @@ def _interpolate(known: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> n
     return likeness(wanted) @ weights + values.mean(axis=0)
 
 
-def _neighbour(design: Design, shape: Sequence[int], chance: random.Random) -> Design:
+def _neighbour(design: Design, shape: Sequence[int], chance: random.Random, reach: int) -> Design:
     axis = chance.randrange(len(shape))
-    position = min(max(design[axis] + chance.choice((-1, 1)), 0), shape[axis] - 1)
+    step = chance.choice((-1, 1)) * (chance.randint(1, min(reach**2, shape[axis])) if reach > 1 else 1)
+    position = min(max(design[axis] + step, 0), shape[axis] - 1)
     return (*design[:axis], position, *design[axis + 1 :])

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from simaccel.program.commands import Program, Record
 
 
-def verify(program: Program, hw: Hardware, record: Record | None = None, *, tables: Tables | None = None) -> None:
+def verify(program: Program, hw: Hardware, record: Record | None = None) -> None:
     """Prove that every order which the waits allow gives the same values, or raise ProgramError at the first fault.
 
     With a `record`, the path and the indices are those that the data decided. Without one, scalars are what their
@@ -22,4 +22,4 @@ def verify(program: Program, hw: Hardware, record: Record | None = None, *, tabl
     from simaccel.program.verifier import Verifier  # imports Numba
 
     check_commands(program, hw)
-    Verifier(tables or Tables(program), hw, record).run()
+    Verifier(Tables(program), hw, record).run()

@@ -128,6 +128,7 @@ def test_a_race_exits_1_even_in_a_timing_run(simaccel):
         (f"compare {GEMM} -c tiny", "two configs"),
         (f"run {GEMM} --seed -1", "--seed"),
         (f"sweep {GEMM} -o out --constraint tokens_per_second>5", "tokens_per_second is a figure of language models"),
+        ("run resnet18 --dim batch=2 --batch 3", "contradicts"),
         (f"run {GEMM} --batch 2", "no dimension 'batch'"),
         ("walk", "walk"),
     ],
@@ -237,3 +238,8 @@ def test_an_output_never_replaces_a_file_that_is_read_on_the_way(simaccel):
         outcome = simaccel(line, file)
         assert (outcome.status, Path(file).read_bytes()) == (2, before)
         assert f"cannot write '{file}': this command reads that file" in outcome.err
+
+
+@pytest.mark.parametrize("option", ["--dim batch=3", "--batch 3", "--batch 3 --dim batch=3"])
+def test_a_batch_multiplies_the_work_however_it_is_given(simaccel, option):
+    assert simaccel(f"run resnet18 {option} --json").json["macs"] == 3 * simaccel("run resnet18 --json").json["macs"]
