@@ -35,6 +35,10 @@ _TANH = _polynomial(lambda s: (math.tanh(s**0.5) / s**0.5 - 1) / s, 0, 0.6**2, 4
 _ERF = _polynomial(lambda s: math.erf(s**0.5) / s**0.5 - 1, 0, 1, 6)
 _LOG_ERFC = _polynomial(lambda u: math.log(math.erfc(u + 1)), 0, 3, 8)
 _ATANH = _polynomial(lambda s: (math.atanh(s**0.5) / s**0.5 - 1) / s, 0, 0.03, 2)
+_STEEP = _f(0.7)
+_ASIN = _polynomial(lambda s: (math.asin(s**0.5) / s**0.5 - 1) / s, 0, _STEEP.item() ** 2, 8)
+_ATAN = _polynomial(lambda s: (math.atan(s**0.5) / s**0.5 - 1) / s, 0, 1, 8)
+_HALF_PI, _HALF_PI_LOW = _f(math.pi / 2), _f(math.pi / 2 - float(_f(math.pi / 2)))
 
 
 @_fused
@@ -97,6 +101,36 @@ def _log1p(x: Any) -> Any:
     rounded = x + _f(1)
     lost = (x - (rounded - _f(1))) / rounded if _f(0) < rounded < _f(np.inf) else _f(0)
     return _log(rounded) + lost if x else x
+
+
+@_fused
+def _small_asin(x: Any) -> Any:
+    """The arcsine, but where that is steep it gives half the angle whose cosine is `abs(x)`."""
+    is_near = abs(x) <= _STEEP
+    square = x * x if is_near else (_f(1) - abs(x)) * _f(0.5)
+    sine = x if is_near else np.sqrt(square)
+    return _horner(square, _ASIN) * square * sine + sine
+
+
+@_fused
+def _asin(x: Any) -> Any:
+    angle = _small_asin(x)
+    return np.copysign(angle if abs(x) <= _STEEP else _HALF_PI - (_f(2) * angle - _HALF_PI_LOW), x)
+
+
+@_fused
+def _acos(x: Any) -> Any:
+    angle = _small_asin(x)
+    rest = _HALF_PI - (angle - _HALF_PI_LOW)
+    return rest if abs(x) <= _STEEP else _f(2) * (angle if x > _f(0) else rest)
+
+
+@_fused
+def _atan(x: Any) -> Any:
+    is_near = abs(x) <= _f(1)
+    tangent = abs(x) if is_near else _f(1) / abs(x)
+    angle = _horner(tangent * tangent, _ATAN) * (tangent * tangent) * tangent + tangent
+    return np.copysign(angle if is_near else _HALF_PI - (angle - _HALF_PI_LOW), x)
 
 
 @helper
@@ -170,3 +204,4 @@ def operation(name: str, dtype: DType) -> Any:
 
 
 _VECTORISED = {"exp": _exp, "tanh": _tanh, "erf": _erf, "log": _log, "expm1": _expm1, "log1p": _log1p}
+_VECTORISED |= {"asin": _asin, "acos": _acos, "atan": _atan}

@@ -94,6 +94,10 @@ def test_narrow_floats_widen_exactly_and_round_to_even(bench, dtype, wide):
         ("log", np.log, 1e38),
         ("expm1", np.expm1, 87),
         ("log1p", np.log1p, 0.999),
+        ("asin", np.arcsin, 1),
+        ("acos", np.arccos, 1),
+        ("atan", np.arctan, 3),
+        ("atan", np.arctan, 1e38),
     ],
 )
 def test_our_own_functions_are_within_two_units_in_the_last_place(bench, name, reference, reach):
