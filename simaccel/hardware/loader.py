@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from simaccel.dtypes import as_dtype
 from simaccel.errors import ConfigError, UnsupportedError
-from simaccel.hardware.memory import Dma, Dram, Interconnect, Scratchpad
+from simaccel.hardware.memory import Dram, Interconnect
 from simaccel.hardware.quantities import hertz
 from simaccel.hardware.schema import Hardware
 from simaccel.hardware.section import describe_fault, value_at
@@ -29,7 +29,6 @@ Key = tuple[str, ...]
 
 FORMAT_VERSION = 1
 _DEFAULT_KINDS = {family.__name__.lower(): family.default_kind for family in (Dram, Interconnect, Matrix, Vector)}
-_OF_BANDWIDTH: dict[Key, Key] = {("scratchpads",): Scratchpad.of_bandwidth, ("dma",): Dma.of_bandwidth}
 
 
 def preset_names() -> list[str]:
@@ -166,9 +165,6 @@ class _Draft:
                 self._merge(section[key], value, (*path, str(key)), origin, folder)
             else:
                 section[key] = _plain(value)
-        if "bandwidth" in changes and changes["bandwidth"] is None:  # what only divided it goes too
-            for key in _OF_BANDWIDTH.get(path[:1], ()):
-                section.pop(key, None)
 
     def build(self) -> Hardware:
         try:

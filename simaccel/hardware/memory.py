@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 from pydantic import model_validator
 
@@ -33,31 +33,13 @@ class FixedDram(Dram, kind="fixed"):
     burst: Size = 1
 
 
-class _Metered(Section):
-    """A part of which some keys only say how its `bandwidth` is divided."""
-
-    of_bandwidth: ClassVar[tuple[str, ...]]
-
-    bandwidth: Bandwidth = math.inf
-
-    @model_validator(mode="after")
-    def _has_bandwidth_to_divide(self) -> Self:
-        for key in self.of_bandwidth:
-            if self.bandwidth == math.inf and getattr(self, key) != type(self).model_fields[key].default:
-                raise BadKey(
-                    key, "changes nothing without a `bandwidth`: give one, such as 64 B/cycle, or leave it out"
-                )
-        return self
-
-
-class Scratchpad(_Metered):
+class Scratchpad(Section):
     """Each port moves `bandwidth`, as one word from each bank. Words are dealt to the banks in turn."""
-
-    of_bandwidth = ("banks", "ports")
 
     size: Size
     holds: tuple[Annotated[str, one_of(*ROLES)], ...] = ROLES
     shared: bool = False
+    bandwidth: Bandwidth = math.inf
     ports: Count = 1
     banks: Count | None = None
 
@@ -68,12 +50,11 @@ class Scratchpad(_Metered):
         return self
 
 
-class Dma(_Metered):
+class Dma(Section):
     """A core's DMA. `bandwidth` and `outstanding` are each channel's, and a transfer is striped over all."""
 
-    of_bandwidth = ("width",)
-
     channels: Count = 1
+    bandwidth: Bandwidth = math.inf
     width: Size | None = None
     setup: Duration = 0
     row_setup: Duration = 0

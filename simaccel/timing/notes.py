@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from simaccel.hardware.dram import BankedDram
@@ -29,6 +30,11 @@ def notes(demands: Demands, timing: Timing, timed_commands: int, thinning: int, 
         yield "Without values, the indices of gathers and scatters were assumed to be spread evenly."
     if isinstance(hw.dram, BankedDram) and not hw.dram.validated:
         yield "The timings of this DRAM device are not validated against a reference."
+    for name, pad in hw.scratchpads.items():
+        if pad.bandwidth == math.inf and (pad.banks or pad.ports > 1):
+            yield f"Scratchpad {name!r} has no bandwidth, so its banks and ports limit nothing."
+    if hw.dma.bandwidth == math.inf and hw.dma.width:
+        yield "The DMA has no bandwidth, so its width limits nothing."
     if hw.host:
         works = [work for work in map(work_of, commands) if isinstance(work, VectorWork)]
         if lacking := sorted({name for work in works for name in hw.vector.missing(*work)}):

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+import simaccel as sa
 from simaccel.dtypes import DType
 from simaccel.errors import ConfigError
 from simaccel.hardware import costs, load_config, preset_names
@@ -168,12 +169,11 @@ def test_loading_a_config_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize("key", ["scratchpads.spad.banks", "scratchpads.spad.ports", "dma.width"])
-def test_what_divides_a_bandwidth_needs_one_and_goes_with_it(smallest, key):
-    bandwidth = f"{key.rpartition('.')[0]}.bandwidth"
-    with pytest.raises(ConfigError, match=f"{key} changes nothing without a `bandwidth`"):
-        load_config(smallest, {key: 4})
-    unlimited = load_config(load_config(smallest, {key: 4, bandwidth: "64 B/cycle"}), {bandwidth: None})
-    assert (unlimited.scratchpads, unlimited.dma) == (load_config(smallest).scratchpads, load_config(smallest).dma)
+def test_what_divides_a_bandwidth_that_is_left_out_does_not_bind_and_the_result_says_so(smallest, key):
+    plain, divided = (sa.simulate("gemm:m=8,n=8,k=8", load_config(smallest, keys)) for keys in ({}, {key: 4}))
+    assert divided.cycles == plain.cycles
+    (added,) = set(divided.notes) - set(plain.notes)
+    assert "has no bandwidth" in added
 
 
 def test_one_timing_of_a_named_device_can_be_set():
