@@ -244,8 +244,9 @@ class Demands:
         links, delay = self._links[ends[:, 0], ends[:, 1]], self._delays[ends[:, 0], ends[:, 1]]
         follows = asks["follows"][rows]
         followers = np.flatnonzero(follows)
-        np.logical_or.at(links, followers - follows[followers], links[followers])
-        np.maximum.at(delay, followers - follows[followers], delay[followers])
+        leaders = rows.searchsorted(rows[followers] - follows[followers])  # idle cores between have no place in `rows`
+        np.logical_or.at(links, leaders, links[followers])
+        np.maximum.at(delay, leaders, delay[followers])
         carried = np.where(in_dram[:, 1], size[:, 1], size[:, 0]) * (follows == 0) * links.any(1)
         demand.link_bytes[rows] = carried * links.sum(1)
         if room := self.uses - _PORTS - self.tables.width:

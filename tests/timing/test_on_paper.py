@@ -280,6 +280,22 @@ def test_a_multicast_is_read_once_when_all_its_cores_are_ready():
     assert causes(timing) == {"vector": 30, "dram_bandwidth": 180, "dram_latency": 10}
 
 
+def test_a_multicast_passes_over_cores_that_have_nothing_to_load():
+    """Cores 0 and 2 of a 2 x 2 mesh lie one link from memory each, and core 3 two."""
+    hw = machine(cores=4, interconnect={"kind": "mesh", "bandwidth": "8 B/cycle", "multicast": True})
+    even = Copy(
+        shape=(800 - CORE.value % 2 * 800,),
+        source=at(DRAM, 1),
+        target=at("spad", 1),
+        cores=range(4),
+        multicast=CORE.value % 2,
+    )
+    timing = run(hw, even, load(8, cores=range(3, 4)))
+    assert (timing.dram_read_bytes, timing.interconnect_bytes) == (808, 2 * 800 + 2 * 8)
+    timing = run(hw, even)
+    assert (timing.cycles, timing.interconnect_bytes) == (100, 2 * 800)
+
+
 def test_cores_share_a_shared_scratchpad_and_reach_each_other():
     pads = spad() | {"l2": {"size": "1 MiB", "shared": True, "bandwidth": "16 B/cycle"}}
     hw = machine(cores=4, scratchpads=pads, interconnect={"bandwidth": "8 B/cycle"})
