@@ -60,7 +60,7 @@ class Choices(Section):
         for name, pins in self.layers.items():
             if name not in layers and name in nodes and pins.model_fields_set - {"unfused"}:
                 raise MappingError(f"the mapping pins {name!r}, which is fused into another layer; pin that one")
-            if name not in layers | nodes:
+            if name not in layers and name not in nodes:
                 example = f"; one that it has is {min(layers)!r}" if layers else ""
                 hint = did_you_mean(name, sorted(layers), "; {}") or example
                 raise MappingError(f"the mapping names the layer {name!r}, which the workload does not have{hint}")

@@ -58,6 +58,8 @@ class Mapper:
         plan = make_plan(nest, self.hardware, homes)
         product = plan.product
         if product is None:
+            if pins.unit or pins.shared:
+                raise MappingError(f"is no product, and so has no choice of {'unit' if pins.unit else 'shared'!r}")
             return [plan]
         work = product_of(plan, product, plan.extents)
         peak, macs = costs.matrix_peak(self.hardware, work.a, work.b), work.batch * work.m * work.n * work.k

@@ -45,14 +45,16 @@ class Names:
                 self._computing.add(source)
 
     def layers(self, tasks: Sequence[Task]) -> dict[Task, Layer]:
-        """The second layer that one node gives is `name#2`."""
+        """A layer is named after its contraction, if it has one. The second that one node gives is `name#2`."""
         counts, layers = Counter[str](), dict[Task, Layer]()
         for task in tasks:
             if isinstance(task, Checkpoint):
                 continue
             nodes = sorted(set(task.nodes), key=lambda node: node.serial) if isinstance(task, Nest) else [task.node]
             working = [node for node in nodes if not isinstance(node.primitive, p.View)]
-            main = (task.anchor if isinstance(task, Nest) else None) or (working or nodes)[0]
+            anchors = [task.anchor] if isinstance(task, Nest) and task.anchor else []
+            products = [node for node in (*anchors, *nodes) if isinstance(node.primitive, p.Contract)]
+            main = (products or anchors or working or nodes)[0]
             name = self.of_node.get(main) or _operator(main)
             counts[name] += 1
             # A view that only ends another node's work belongs with that work, and not with its reader.

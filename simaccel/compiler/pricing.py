@@ -254,7 +254,7 @@ class Prices:
             return costs.vector_cost(self.hardware, stage.operations, elements, stage.reduce, elements / row)
         assert stage.value is not None
         unit, operator = stage.value.unit, stage.value.operation
-        return costs.custom_cost(self.hardware, unit, operator, stage.output.dtype, elements / row, row)
+        return costs.custom_cost(self.hardware, unit, operator, stage.inputs[0].dtype, elements / row, row)
 
     def _traffic(self, stage: Stage) -> list[tuple[Tile, Any]]:
         """The bytes of each operand whose port has a limit."""

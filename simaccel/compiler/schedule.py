@@ -52,6 +52,16 @@ def _new_storage(name: str, tensor: Tensor) -> Storage:
     return Storage(name, tensor.shape, tensor.dtype, tensor.role or "activations")
 
 
+def _parts(concat: Node, origin: Sequence[int]) -> list[tuple[Tensor, Node, list[int]]]:
+    """Each input, with its reader and where it begins, last first."""
+    assert isinstance(concat.primitive, p.Concat)
+    parts, axis, start = [], concat.primitive.axis, [*origin]
+    for part in concat.inputs:
+        parts.append((part, concat, [*start]))
+        start[axis] += part.shape[axis]
+    return parts[::-1]
+
+
 class _Scheduler:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
@@ -187,7 +197,7 @@ class _RegionBuilder:
     def _store(self, node: Node, target: Storage) -> list[Task]:
         primitive = node.primitive
         if isinstance(primitive, p.Concat):
-            return self._concat(node, primitive.axis, target, [0] * len(target.shape))
+            return self._concat(node, target)
         if isinstance(primitive, p.Scatter):
             return self._scatter(node, primitive, target)
         if isinstance(primitive, p.Repeat):
@@ -212,18 +222,20 @@ class _RegionBuilder:
         target.keep_row_major()
         return [*tasks, Tiled(node, source, target)]
 
-    def _concat(self, node: Node, axis: int, target: Storage, origin: list[int]) -> list[Task]:
+    def _concat(self, node: Node, target: Storage) -> list[Task]:
+        """The parts of an inner concatenation go straight to their places in the outer one."""
         tasks: list[Task] = []
-        for part in node.inputs:
+        pending = _parts(node, [0] * len(target.shape))
+        while pending:
+            part, reader, origin = pending.pop()
             only_here = len(self.fuser.affinity.readers[part]) == 1 and part not in self.stored
-            if isinstance(inner := part.node.primitive, p.Concat) and only_here and part.node.serial >= self.first:
-                tasks += self._concat(part.node, inner.axis, target, [*origin])
+            if isinstance(part.node.primitive, p.Concat) and only_here and part.node.serial >= self.first:
+                pending += _parts(part.node, origin)
             elif part.size:
                 nest, use = open_nest(target, part.shape, origin)
-                nest.nodes.append(node)
+                nest.nodes.append(reader)
                 self.uses[part].append(use)
                 tasks.append(nest)
-            origin[axis] += part.shape[axis]
         return tasks
 
     def _scatter(self, node: Node, scatter: p.Scatter, target: Storage) -> list[Task]:

@@ -16,8 +16,10 @@ from simaccel.compiler.plan import SINGLE, TRANSFERS, Dim, Stage, Tile
 from simaccel.compiler.ranking import placement
 from simaccel.compiler.transfers import counted_loop, legalized
 from simaccel.compiler.weights import packed_tiles
+from simaccel.errors import MappingError
 from simaccel.hardware import Hardware
 from simaccel.integers import ceil_div, row_major
+from simaccel.limits import MAX_WAIT_DISTANCE
 from simaccel.program import commands as c
 from simaccel.program.commands import Access, Buffer, Command, Item, Loop
 from simaccel.program.expr import CORE, Index, bounds, maximum, minimum
@@ -91,6 +93,10 @@ class TileLoops:
         depth = (
             slots if self._passes(stage) else 1 if tile.group == SINGLE or level < 0 else self.tiling.depths[tile.group]
         )
+        if depth > MAX_WAIT_DISTANCE:
+            raise MappingError(
+                f"layer {self.name!r}: {depth:,} tiles would stay, and the limit is {MAX_WAIT_DISTANCE:,}"
+            )
         shape = tuple(tile.shape(self.plan.extents if tile.entire else self.tiling.sizes))
         if tile.copy_of is not None:
             self.originals[tile] = self._original(tile.copy_of)

@@ -1,5 +1,7 @@
 """What is fused shows in the bytes that reach DRAM, which can be counted by hand."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -142,3 +144,15 @@ def test_dram_is_reused_by_lifetime():
 def test_weights_arrive_while_the_layer_before_runs():
     graph = graph_of(lambda x: x @ weights(64, 64) @ weights(64, 64) @ weights(64, 64), (64, 64))
     assert sa.simulate(graph, without()).cycles < sa.simulate(graph, without("prefetch")).cycles
+
+
+def test_a_layer_is_named_after_its_convolution_and_not_the_pooling_that_ends_it():
+    graph = graph_of(lambda x: ops.global_avg_pool(ops.relu(ops.conv(x, weights(4, 3, 3, 3)))), (1, 3, 8, 8))
+    (layer,) = assert_correct(graph, chip()).layers
+    assert (layer.name, layer.op, layer.macs) == ("conv_1", "conv", 6 * 6 * 4 * 27)
+
+
+def test_a_long_chain_of_concatenations_writes_each_element_once():
+    graph = graph_of(lambda x: functools.reduce(lambda y, _: ops.concat([y, x]), range(1199), x), (2,))
+    result = sa.simulate(graph, chip(), inputs={"x0": np.float32([1, 2])})
+    assert (result.outputs["y"].tolist(), result.dram_write_bytes) == ([1, 2] * 1200, 1200 * 8)

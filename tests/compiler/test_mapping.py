@@ -122,6 +122,19 @@ def test_a_bad_mapping_is_refused(mapping, message):
         sa.simulate("gemm:m=64,n=64,k=64", chip(), mapping=mapping)
 
 
+def test_more_staying_tiles_than_a_wait_can_span_are_refused():
+    mapping = {"layers": {"gemm": {"tile": {"m": 1, "k": 1}, "stays": ["b"]}}}
+    with pytest.raises(MappingError, match="5,000 tiles would stay"):
+        sa.simulate("gemm:m=2,n=1,k=5000,dtype=int8", chip(), mapping=mapping)
+
+
+@pytest.mark.parametrize("pins", [{"unit": "matrix"}, {"shared": ["a"]}])
+def test_a_choice_that_only_products_have_is_refused_elsewhere(pins):
+    graph = graph_of(sa.ops.relu, (8, 8))
+    with pytest.raises(MappingError, match="is no product"):
+        sa.simulate(graph, chip(), mapping={"layers": {sa.simulate(graph, chip()).layers[0].name: pins}})
+
+
 def test_the_smallest_scratchpad_holds_one_element_of_each_operand():
     assert_correct("conv:h=5,w=5,cin=2,cout=3,kernel=3,pad=1", chip("12 B"))
     with pytest.raises(MappingError, match="12 B needed and 11 B available"):
