@@ -58,7 +58,7 @@ def execute(
 
     walker = Walker(tables, live=True, labels=on_label is not None, groups=nests.of_command, rows=_ROWS)
     scalars, indices = [], []
-    with Dispatcher(tables, nests, plans, memories.bases(tables.buffers)) as dispatcher:
+    with Dispatcher(tables, nests, plans, memories.bases(tables)) as dispatcher:
         chunks = _reporting(walker, progress) if progress else walker
         batches = (dispatcher.prepare(c, walker.is_cut, not (walker.at_read or walker.has_ended)) for c in chunks)
         following = next(batches, None)

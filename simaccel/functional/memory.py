@@ -90,8 +90,9 @@ def _stretches(buffers: Iterable[Buffer]) -> list[list[int]]:
 def _needs_own_bytes(tables: Tables) -> set[Buffer]:
     """The buffers that are written, or that a matrix kernel may read past the end of."""
     command, numbers = tables.columns.command, tables.columns.operand[..., t.BUFFER]
-    chosen = (np.arange(tables.width) >= command[:, [t.READS]]) | np.isin(command[:, [t.KIND]], (t.MATMUL, t.VECTOR))
-    return {tables.buffers[number] for number in numbers[chosen & (numbers >= 0)].tolist()}
+    kind, reads = command[:, t.KIND, None], command[:, t.READS, None]
+    chosen = (np.arange(tables.width) >= reads) | (kind == t.MATMUL) | (kind == t.VECTOR)
+    return set(map(tables.buffers.__getitem__, numbers[chosen & (numbers >= 0)].tolist()))
 
 
 class Memories:
@@ -124,23 +125,24 @@ class Memories:
             raise _too_large(program, total) from None
         self.constants = [buffer for buffer in buffers if buffer.data is not None]
         given = {b for b in (*self.constants, *program.inputs.values()) if b.depth == 1}
-        for buffer, bytes_apart in self.apart.items():
-            bytes_apart[:] = POISON
-            given.add(buffer)
+        self._poison([buffer for buffer in buffers if buffer not in given and buffer not in self.apart], sizes)
+
+    def _poison(self, buffers: Sequence[Buffer], sizes: dict[str, tuple[int, int]]) -> None:
+        for own_bytes in self.apart.values():
+            own_bytes[:] = POISON
         for name, (count, size) in sizes.items():
             start = self.starts[name][0]
             rooms = [self.bytes[start:], *(pads[start - self.pads_start :] for pads in self.copies if name != DRAM)]
-            for low, high in _stretches(buffer for buffer in buffers if buffer.memory == name and buffer not in given):
+            for low, high in _stretches(buffer for buffer in buffers if buffer.memory == name):
                 for room in rooms:
                     room[: count * size].reshape(count, size)[:, low:high] = POISON
 
-    def bases(self, buffers: Sequence[Buffer]) -> np.ndarray:
+    def bases(self, tables: Tables) -> np.ndarray:
         """The host's address, in bits, of each buffer's memory as each core sees it: [share, buffer, core]."""
-        start = self.bytes.ctypes.data
-        bases = start + np.array([self.starts[buffer.memory] for buffer in buffers], np.int64, ndmin=2)
-        for number, buffer in enumerate(buffers):
-            if buffer in self.apart:
-                bases[number] = self.apart[buffer].ctypes.data - buffer.address
+        start, memories = self.bytes.ctypes.data, [tables.memories.index(buffer.memory) for buffer in tables.buffers]
+        bases = start + np.array([self.starts[name] for name in tables.memories])[memories]
+        for buffer, own_bytes in self.apart.items():
+            bases[tables.number[buffer]] = own_bytes.ctypes.data - buffer.address
         moved = np.array([0, *(pads.ctypes.data - start - self.pads_start for pads in self.copies)], np.int64)
         return 8 * (bases + moved[:, None, None] * self.is_tile[:, None])
 
