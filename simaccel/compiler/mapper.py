@@ -8,8 +8,8 @@ from typing import NamedTuple
 from simaccel.compiler.choices import NO_PINS, Pins
 from simaccel.compiler.mirrors import mirrored
 from simaccel.compiler.nest import Nest
-from simaccel.compiler.plan import GROUPS, TRANSFERS, A, B, Homes, Plan, Tiling
-from simaccel.compiler.pricing import product_of, tile_bytes
+from simaccel.compiler.plan import GROUPS, A, B, Homes, Plan, Tiling
+from simaccel.compiler.pricing import product_of
 from simaccel.compiler.search import Leads, Search, fits
 from simaccel.compiler.staging import make_plan
 from simaccel.errors import MappingError
@@ -17,7 +17,6 @@ from simaccel.hardware import Hardware, costs
 from simaccel.program.commands import DRAM
 
 _WORTH_COPYING = 0.9  # of the score: a smaller gain may be the estimate's error
-_REREAD = 1.2  # times the traffic of moving each tensor once
 
 Capacity = tuple[int, ...]  # the bytes of each scratchpad that tiles may use
 
@@ -107,9 +106,7 @@ class Mapper:
         if pins.shared:
             options, choices = list[Mapped](), [{*map(GROUPS.index, pins.shared)}]
         else:
-            homes = [stage.home for stage in plan.stages if stage.action in TRANSFERS and stage.home.memory == DRAM]
-            once = sum(tile_bytes(plan, home, plan.extents) for home in homes) / costs.dram_bandwidth(self.hardware)
-            if tiling.memory <= max(once * _REREAD, tiling.cycles / 2):
+            if tiling.memory <= tiling.cycles / 2 or not self._search(plan, pins)[0].rereads(tiling):
                 return direct
             options, choices = [direct], [{A, B}, {A}, {B}]
         for variant in filter(None, (mirrored(plan, pad_name, groups) for groups in choices)):

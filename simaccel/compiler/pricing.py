@@ -188,8 +188,10 @@ class Prices:
                 far[number] = 0
             if any(dim.limit is not None for dim in stage.output.dims):
                 # The DMA writes a border too, even where it reads nothing.
-                busy[number] = np.maximum(busy[number], dma.cycles(1, tile_bytes(self.plan, stage.output, self._sizes)))
-                full[number] = np.maximum(full[number], dma.setup + busy[number] / descriptors[number])
+                written, pad = tile_bytes(self.plan, stage.output, self._sizes), stage.output.memory or ""
+                busy[number] = np.maximum(busy[number], dma.cycles(1, written))
+                longest = np.maximum(busy[number], written / hardware.scratchpads[pad].bandwidth)
+                full[number] = np.maximum(full[number], dma.setup + longest / descriptors[number])
         rates = np.array([(self._far_cycles(s.home), costs.issue_cycles(hardware, len(s.home.dims))) for s in stages])
         mean[:] = (dma.setup + (full - dma.setup) * filled) * descriptors
         far[:] = np.maximum(far * descriptors, size * rates[:, :1]) * filled

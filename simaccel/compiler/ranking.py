@@ -143,20 +143,22 @@ def _choose(
         for axis in range(len(trips)):
             trips[axis] = (tiles[axis, candidate] + splits[axis, candidate] - 1) // splits[axis, candidate]
             cores *= splits[axis, candidate]
+            pace[p.UNEVEN] += 1 - tiles[axis, candidate] / (trips[axis] * splits[axis, candidate])  # cores left idle
             pace[p.STEPS] *= trips[axis]
             pace[p.ROUNDS] *= 1 if options.summed[axis] else trips[axis]
         _share_among_cores(stages, price, run, tiles[:, candidate], splits[:, candidate], trips)
         for order in range(len(options.orders)):
-            can_stay = 0
+            can_stay = too_many = 0
             for s in range(len(stages)):
                 _, run[s, p.COUNT], run[s, p.SLOTS], again = placement(options.orders[order], trips, stages[s, p.REACH])
                 run[s, p.PASSES] = 1
                 for axis in range(len(trips)):
                     run[s, p.PASSES] *= trips[axis] if (again >> axis) & 1 else 1
-                if stages[s, p.CAN_STAY] and again and run[s, p.SLOTS] <= MAX_WAIT_DISTANCE:
+                if stages[s, p.CAN_STAY] and again:
                     can_stay |= 1 << stages[s, p.GROUP]
+                    too_many |= (run[s, p.SLOTS] > MAX_WAIT_DISTANCE) << stages[s, p.GROUP]
             for stay in range(len(options.stays)):
-                if options.stays[stay] & ~can_stay and len(options.stays) > 1:
+                if options.stays[stay] & (~can_stay | too_many) and len(options.stays) > 1:
                     continue
                 commands, rereads = _totals(stages, price, run, pace, options.stays[stay])
                 factor = 1 + _COMMAND_PRICE * math.log2(commands * cores)

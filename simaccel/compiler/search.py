@@ -13,18 +13,20 @@ import numpy as np
 
 from simaccel.compiler import ranking
 from simaccel.compiler.choices import Pins
-from simaccel.compiler.plan import GROUPS, Plan, Sizes, Tiling
+from simaccel.compiler.plan import GROUPS, TRANSFERS, Plan, Sizes, Tiling
 from simaccel.compiler.pricing import Prices, describe, tile_bytes
 from simaccel.compiler.space import Numbers, Space
 from simaccel.errors import MappingError
-from simaccel.hardware import Hardware
+from simaccel.hardware import Hardware, costs
 from simaccel.integers import ceil_div
+from simaccel.program.commands import DRAM
 
 _GRID = 30_000  # points, of which the largest that fit are priced:
 _PRICED = 700
 _ENOUGH = 24  # efficient tilings that fit, for no wasteful ones to be tried
 _SPLITS, _SEEDS, _CLIMBS, _FINALISTS = 4, 3, 6, 16
 _STARVED = 0.85  # of the cycles, for which DRAM is busy
+_REREAD = 1.2  # times the traffic of moving each tensor once
 _WORTH_CLIMBING = 0.995  # of the score before
 
 
@@ -32,7 +34,7 @@ _WORTH_CLIMBING = 0.995  # of the score before
 class Leads:
     """What searches of the same work have found, with its tensors in other places or with other room."""
 
-    splits: list[Numbers] = field(default_factory=list)
+    splits: list[Numbers] = field(default_factory=list)  # best first
     finalists: dict[Numbers, None] = field(default_factory=dict)  # candidates, with the latest winner first
     footprint: Numbers = ()  # of that winner
 
@@ -63,14 +65,14 @@ class Search:
         tiles = np.ascontiguousarray(prices.tiles)
         return ranking.choose(self.stages, prices.table, tiles, splits, prices.uneven, options, prune)
 
-    def _best_splits(self) -> list[Numbers]:
+    def _ranked_splits(self) -> list[Numbers]:
         """Judged with one tile a core, which shows their balance and their traffic."""
         splits = self.space.splits
         if len(splits) <= _SPLITS:
             return splits
         shares = [[self.space.sizes(axis, n)[-1] for axis, n in enumerate(split)] + [*split] for split in splits]
         results = self._evaluate(np.array(shares, np.int64).T, self._options(self.unlimited), prune=False)
-        return [splits[number] for number in np.argsort(results[:, ranking.SCORE], kind="stable")[:_SPLITS]]
+        return [splits[number] for number in np.argsort(results[:, ranking.SCORE], kind="stable")]
 
     def _fitting(self, options: list[Numbers], capacity: Numbers) -> tuple[np.ndarray, int]:
         """The points of a grid that fit, and how many it has."""
@@ -133,16 +135,43 @@ class Search:
         leads, options = self.leads, self._options(capacity, read_once)
         if leads.finalists and fits(leads.footprint, capacity):
             known = np.array([*leads.finalists], np.int64).T
-            found = self._climb(np.hstack([known, self._neighbours(known[:, 0])]), options, capacity, led=True)
+            found = self._climb(np.hstack([known, self._neighbours(known[:, 0])]), options, capacity, leads, led=True)
             if found is not None and found.score < ranking.FORBIDDEN * found.cycles:
                 return found
-        splits = leads.splits = leads.splits or self._best_splits()
-        grids = [self._grid(split, capacity, _PRICED // len(splits)) for split in splits]
-        return self._climb(np.hstack(grids), options, capacity, led=False)
+        leads.splits = leads.splits or self._ranked_splits()
+        found = latest = self._from_grids(leads.splits[:_SPLITS], options, capacity, leads)
+        # A core's share bounds its tiles, so fewer cores may need less traffic. No small step leads there.
+        cores = self.hardware.cores
+        while found and latest and self._is_starved(latest) and self.rereads(found):
+            cores, own = min(cores, math.prod(latest.splits)) * 2 // 3, Leads()
+            if not (fewer := [split for split in leads.splits if math.prod(split) <= cores]):
+                break
+            latest = self._from_grids(fewer[: _SPLITS // 2], options, capacity, own)
+            if latest and latest.score < found.score:
+                found, leads.finalists, leads.footprint = latest, own.finalists | leads.finalists, own.footprint
+        return found
 
-    def _climb(self, candidates: np.ndarray, options: ranking.Options, capacity: Numbers, led: bool) -> Tiling | None:
+    def _is_starved(self, tiling: Tiling) -> bool:
+        return self.plan.product is not None and tiling.memory > _STARVED * tiling.cycles
+
+    def rereads(self, tiling: Tiling) -> bool:
+        """Whether DRAM is busy for well over the time that it takes to move each tensor once."""
+        plan = self.plan
+        homes = [stage.home for stage in plan.stages if stage.action in TRANSFERS and stage.home.memory == DRAM]
+        once = sum(tile_bytes(plan, home, plan.extents) for home in homes) / costs.dram_bandwidth(self.hardware)
+        return bool(tiling.memory > once * _REREAD)
+
+    def _from_grids(
+        self, splits: Sequence[Numbers], options: ranking.Options, capacity: Numbers, leads: Leads
+    ) -> Tiling | None:
+        grids = [self._grid(split, capacity, _PRICED // len(splits)) for split in splits]
+        return self._climb(np.hstack(grids), options, capacity, leads, led=False)
+
+    def _climb(
+        self, candidates: np.ndarray, options: ranking.Options, capacity: Numbers, leads: Leads, led: bool
+    ) -> Tiling | None:
         """If `led`, the first candidate's neighbours are among the others, so it may be the top already."""
-        leads, found = self.leads, None
+        found = None
         for climb in range(_CLIMBS):
             if not candidates.shape[1]:
                 break
@@ -164,7 +193,7 @@ class Search:
             ways = results[ranked, ranking.ORDER] * len(self.space.stays) + results[ranked, ranking.STAYS]
             firsts = np.sort(np.unique(ways, return_index=True)[1])[: _SEEDS if is_first else 1]
             leader, further = candidates[:, ranked[0]], []
-            if self.plan.product and found.memory > _STARVED * found.cycles:
+            if self._is_starved(found):
                 further = [self._resplit(leader), self._thin(leader, capacity)] if is_first else [self._resplit(leader)]
             candidates = np.hstack([*(self._neighbours(candidates[:, ranked[first]]) for first in firsts), *further])
         return found
@@ -189,7 +218,7 @@ class Search:
         smallest = [self.space.fixed.get(axis, 1) for axis in range(self.rank)]
         options = self._options(self.unlimited)
         options = options._replace(stays=options.stays[:1], depths=options.depths[:1])
-        column = np.array([[*smallest, *self._best_splits()[0]]], np.int64).T
+        column = np.array([[*smallest, *self._ranked_splits()[0]]], np.int64).T
         needs = self._evaluate(column, options, prune=False)[0, ranking.FOOTPRINT :]
         name, need, room = max(zip(self.hardware.scratchpads, needs, capacity), key=lambda pad: pad[1] - pad[2])
         tiles = [f"{tile_bytes(self.plan, tile, smallest):,} B" for tile in self.plan.owners if tile.memory == name]

@@ -41,6 +41,22 @@ def test_four_cores_share_a_gemm():
     assert one.cycles / four.cycles > 3.6
 
 
+@pytest.mark.parametrize(
+    ("workload", "bandwidth"),
+    [("conv:h=14,w=14,cin=256,cout=256,kernel=3,pad=1", "4 B/cycle"), ("gemm:m=128,n=1024,k=1024", "8 B/cycle")],
+)
+def test_cores_are_left_idle_where_they_would_only_add_traffic(workload, bandwidth):
+    chips = (chip("64 KiB", 32, bandwidth, cores=count) for count in (1, 8, 16))
+    one, *many = (sa.simulate(f"{workload},dtype=int8", hardware).cycles for hardware in chips)
+    assert max(many) < 1.02 * one
+
+
+def test_cores_that_miss_the_last_round_do_not_leave_the_dram_idle():
+    workload = "conv:h=56,w=56,cin=64,cout=64,kernel=3,pad=1,dtype=int8"
+    two, four = (sa.simulate(workload, sa.load_config("edge", {"cores": count})).cycles for count in (2, 4))
+    assert four < 1.05 * two
+
+
 def test_cores_share_a_long_sum_with_few_results():
     one, eight = (assert_correct("gemm:m=8,n=16,k=4096", chip(dram={"kind": "ideal"}, cores=n)) for n in (1, 8))
     assert one.macs == eight.macs
