@@ -286,7 +286,8 @@ class _Stager:
         role = self.role.get(value, "output" if is_root or is_sum else None)
         group = RESULT if is_root or is_sum else self.side.get(value, OTHERS)
         reach = axes.union(*(self.reach[tile] for tile in inputs))
-        for source, tile in self.tiles.items() if value.kind is Kind.MAP else ():
+        holders = {tile: source for source, tile in self.tiles.items() if value.kind is Kind.MAP}  # the latest of each
+        for tile, source in holders.items():
             alike = tile in inputs and (tile.dtype, tile.dims, self.reach[tile]) == (value.dtype, dims, reach)
             if not alike or not self._is_spent(source, value):
                 continue
