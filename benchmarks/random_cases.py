@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 import simaccel as sa
+from benchmarks.random_tangles import Tangle
 from simaccel import ops
 from simaccel.dtypes import DType
 from simaccel.errors import MappingError
@@ -233,7 +234,7 @@ class Grower:
 
 def random_case(seed: int) -> tuple[sa.Graph, Hardware]:
     rng = random.Random(seed)
-    return Grower(rng).grow(), random_hardware(rng)
+    return (Grower if seed % 3 else Tangle)(rng).grow(), random_hardware(rng)
 
 
 def run_case(seed: int) -> sa.Result | None:

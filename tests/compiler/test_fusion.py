@@ -156,3 +156,11 @@ def test_a_long_chain_of_concatenations_writes_each_element_once():
     graph = graph_of(lambda x: functools.reduce(lambda y, _: ops.concat([y, x]), range(1199), x), (2,))
     result = sa.simulate(graph, chip(), inputs={"x0": np.float32([1, 2])})
     assert (result.outputs["y"].tolist(), result.dram_write_bytes) == ([1, 2] * 1200, 1200 * 8)
+
+
+def test_a_norm_is_still_there_to_add_after_a_softmax_of_it():
+    x = np.random.default_rng(0).standard_normal((5, 12)).astype(np.float32)
+    graph = graph_of(lambda x: (y := ops.layer_norm(x)) + ops.log_softmax(y), x.shape)
+    y = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+    expected = y + y - np.log(np.exp(y).sum(1, keepdims=True))
+    np.testing.assert_allclose(sa.simulate(graph, chip(), inputs={"x0": x}).outputs["y"], expected, atol=1e-5)
