@@ -16,6 +16,7 @@ from simaccel.limits import MAX_YAML_ALIASED_VALUES, MAX_YAML_BYTES, MAX_YAML_DE
 _TAG = "tag:yaml.org,2002:"
 _MERGE = "<<"
 _MOST_WORDS = 10_000
+_LONGEST_WORD = 100  # characters of an integer, or of a text that counts as one value when it is aliased
 
 
 class LinedDict(dict[Any, Any]):
@@ -36,8 +37,9 @@ class LinedDict(dict[Any, Any]):
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """Makes values straight from PyYAML's events. Its own tree of nodes takes several times the time and memory."""
 
-    def __init__(self, text: str | bytes) -> None:
+    def __init__(self, text: str | bytes, needs_values: bool) -> None:
         super().__init__(text)
+        self._needs_values = needs_values
         self._anchored: dict[str, Any] = {}
         # Programs that write long files alias every list that they use twice.
         self._aliased, self._most_aliased = 0, max(MAX_YAML_ALIASED_VALUES, len(text))
@@ -97,7 +99,11 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
                 mapping.further_lines[key] = line
             if key == _MERGE and not getattr(event, "style", None):
                 merge = event
-            mapping[key] = value_of(next_event(), depth)
+            mapping[key] = value = value_of(given := next_event(), depth)
+            # In braces, `rows:64` is one word and `1,024` is two, so either would silently be a key without a value.
+            if value is None and getattr(given, "value", None) == "" and (start.flow_style or self._needs_values):
+                hint = "put quotes around a value with a comma, and a space after each colon"
+                raise _fault(f"{key!r} has no value; {hint if start.flow_style else 'give it one, or null'}", event)
         if merge:
             _merge(mapping, merge)
         return mapping
@@ -115,7 +121,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
     def _count_aliased(self, value: Any, depth: int, alias: AliasEvent) -> None:
         """An alias costs nothing here, but whoever reads the value meets all that it stands for."""
-        self._aliased += 1
+        self._aliased += 1 + (len(value) // _LONGEST_WORD if isinstance(value, str | bytes) else 0)
         if self._aliased > self._most_aliased:
             raise _fault(f"aliases stand for over {self._most_aliased:,} values", alias)
         if isinstance(value, list | dict):
@@ -125,9 +131,10 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
     def construct_integer(self, node: yaml.ScalarNode) -> int | str:
         """As in YAML 1.2: `2:4` is text and not base 60, and `016` is not octal."""
-        if ":" in node.value:
+        if ":" in node.value or len(node.value) > _LONGEST_WORD:
             return node.value
-        return int(node.value) if node.value.lstrip("+-").isdigit() else self.construct_yaml_int(node)
+        digits = node.value.replace("_", "")
+        return int(digits) if digits.lstrip("+-").isdigit() else self.construct_yaml_int(node)
 
     def construct_float(self, node: yaml.ScalarNode) -> float | str:
         return node.value if ":" in node.value else self.construct_yaml_float(node)
@@ -160,10 +167,15 @@ def _merge(mapping: LinedDict, event: yaml.Event) -> None:
         mapping.update(source)
 
 
-def parse_yaml(text: str | bytes, origin: str, error: type[SimaccelError] = ConfigError) -> Any:
-    """The value of a YAML text, with a `LinedDict` for each mapping. `origin` names the text in messages."""
+def parse_yaml(
+    text: str | bytes, origin: str, error: type[SimaccelError] = ConfigError, *, needs_values: bool = False
+) -> Any:
+    """The value of a YAML text, with a `LinedDict` for each mapping. `origin` names the text in messages.
+
+    With `needs_values`, a key with nothing after it is refused, and is not null.
+    """
     try:
-        return _Loader(text).document()
+        return _Loader(text, needs_values).document()
     except yaml.MarkedYAMLError as fault:
         problem = " ".join(filter(None, [fault.problem, fault.context]))
         if fault.problem_mark is None:
@@ -178,7 +190,13 @@ def parse_yaml(text: str | bytes, origin: str, error: type[SimaccelError] = Conf
         raise error(f"{origin} has a value that cannot be read: {fault}") from None
 
 
-def read_yaml(path: str | Path, error: type[SimaccelError] = ConfigError, most_bytes: int = MAX_YAML_BYTES) -> Any:
+def read_yaml(
+    path: str | Path,
+    error: type[SimaccelError] = ConfigError,
+    most_bytes: int = MAX_YAML_BYTES,
+    *,
+    needs_values: bool = False,
+) -> Any:
     """The value in a YAML file, as `parse_yaml` gives it."""
     try:
         with open(path, "rb") as file:
@@ -187,4 +205,4 @@ def read_yaml(path: str | Path, error: type[SimaccelError] = ConfigError, most_b
         raise error(f"cannot read {path}: {getattr(fault, 'strerror', fault)}") from None
     if len(text) > most_bytes:
         raise error(f"{path} is over the limit of {most_bytes:,} bytes")
-    return parse_yaml(text, str(path), error)
+    return parse_yaml(text, str(path), error, needs_values=needs_values)

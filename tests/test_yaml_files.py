@@ -16,6 +16,7 @@ def test_a_file_reads_the_same_however_it_is_saved(tmp_path, encoding):
 
 def test_numbers_mean_what_they_look_like():
     assert parse_yaml("[2:4, 016, 0x10, 1e-3, 1_000, 2024-01-02]", "text") == ["2:4", 16, 16, 0.001, 1000, "2024-01-02"]
+    assert parse_yaml(f"[0_16, 0x{'f' * 5000}]", "text") == [16, f"0x{'f' * 5000}"]
     assert parse_yaml("1" + ":1" * 500 + ".0", "text") == "1" + ":1" * 500 + ".0"
 
 
@@ -56,8 +57,11 @@ def test_a_merged_key_may_be_overridden():
         ("a: {<<: 1}", "takes a mapping"),
         ("a:\n\tb: 1", "line 2"),
         (b"a: \xff\xfe\x00", "not UTF-8"),
+        ("a: {rows:64}", "'rows:64' has no value.*a space after each colon"),
+        ("a: {lanes: 1,024}", "24 has no value.*comma"),
+        (f"a: &a {'x' * 50_000}\nb: [{'*a,' * 1000}]", "aliases stand for"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_bad_text_is_refused(text, message):
     with pytest.raises(WorkloadError, match=message):

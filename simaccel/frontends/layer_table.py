@@ -72,6 +72,7 @@ class _Table:
         self._header: list[str] = []
         self._columns: dict[str, int] = {}
         self._name_column = 0
+        layers: list[_Row] = []
         for line, cells in _rows(path):
             words = [cell.lower() for cell in cells]
             if not self._columns:
@@ -83,8 +84,12 @@ class _Table:
                 continue
             if words[0] in ("total", "totals"):
                 self._remarks["total"].append(line)
+            elif len(layers) == limits.MAX_LAYER_TABLE_ROWS:
+                raise WorkloadError(f"{path} has more than {limits.MAX_LAYER_TABLE_ROWS:,} layers")
             else:
-                self._add_layer(_Row(line, cells + [""] * (len(self._header) - len(cells))))
+                layers.append(_Row(line, cells + [""] * (len(self._header) - len(cells))))
+        for row in layers:
+            self._add_layer(row)
         if not self.graph.outputs:
             forms = "name, H, W, R, S, C, K, stride` or `name, M, N, K"
             raise WorkloadError(f"{path} has no layers: after a header, each row is `{forms}`")
@@ -146,8 +151,6 @@ class _Table:
         return batch, sparsity
 
     def _add_layer(self, row: _Row) -> None:
-        if len(self.graph.outputs) >= limits.MAX_LAYER_TABLE_ROWS:
-            raise WorkloadError(f"{self._path} has more than {limits.MAX_LAYER_TABLE_ROWS:,} layers")
         sizes = [self._size(row, column, what) for what, column in self._columns.items()]
         batch, sparsity = self._extras(row)
         name = given = row.cells[self._name_column] or f"line {row.line}"

@@ -17,7 +17,7 @@ from simaccel.errors import ConfigError, UnsupportedError
 from simaccel.hardware.memory import Dram, Interconnect
 from simaccel.hardware.quantities import hertz
 from simaccel.hardware.schema import Hardware
-from simaccel.hardware.section import describe_fault, value_at
+from simaccel.hardware.section import describe_fault
 from simaccel.hardware.units import Matrix, Vector
 from simaccel.limits import MAX_YAML_DEPTH
 from simaccel.paths import CONFIGS
@@ -119,27 +119,41 @@ class _Draft:
             self.read(base, folder, extending)
         self.keys.pop("description", None)
         self.keys["name"], self.origins[()] = name, origin
+        pads = self._scratchpads()
         self._merge(self.keys, keys, (), origin, folder)
+        self._refuse_misspelt_scratchpads(pads)
         self.keys.pop("extends", None)
         self.keys.pop("format", None)
 
     def override(self, overrides: Mapping[str, Any]) -> None:
-        pads = list(self.keys["scratchpads"]) if isinstance(self.keys.get("scratchpads"), dict) else []
+        pads = self._scratchpads()
         # A change of kind empties its section, so it goes before the keys that fill the section again.
         for key in sorted(overrides, key=lambda key: (key.count("."), not key.endswith(".kind"))):
             value, path, origin = overrides[key], tuple(key.strip().split(".")), f"{self.origins[()]} with {key} set"
+            if len(path) > MAX_YAML_DEPTH or not all(path):
+                raise ConfigError(f"{key[:80]!r} is not a key, such as matrix.rows")
             if isinstance(value, str):
-                value = parse_yaml(value, origin) if value.strip() else value
+                value = parse_yaml(value, origin, needs_values=True) if value.strip() else value
             for part in reversed(path):
                 value = {part: _plain(value)}
             self._merge(self.keys, value, (), origin, Path())
-        for name in {key.split(".")[1] for key in overrides if key.startswith("scratchpads.")} - set(pads):
-            pad, close = value_at(self.keys, ("scratchpads", name)), difflib.get_close_matches(name.lower(), pads, n=1)
-            if close and isinstance(pad, dict) and not pad.keys() & {"holds", "shared"}:
-                raise ConfigError(
-                    f"{self.origins[()]} has no scratchpads.{name}; did you mean {close[0]!r}? "
-                    "To add a scratchpad of this name, set its `holds` too"
-                )
+        self._refuse_misspelt_scratchpads(pads)
+
+    def _scratchpads(self) -> dict[Any, Any]:
+        pads = self.keys.get("scratchpads")
+        return dict(pads) if isinstance(pads, dict) else {}
+
+    def _refuse_misspelt_scratchpads(self, earlier: Mapping[Any, Any]) -> None:
+        """Any name makes a new scratchpad, so a slip would leave the one that was meant unchanged."""
+        pads = self._scratchpads()
+        kept = [str(name) for name in earlier if name in pads]
+        for name, pad in pads.items():
+            if name not in earlier and isinstance(pad, dict) and not pad.keys() & {"holds", "shared"}:
+                for close in difflib.get_close_matches(str(name).lower(), kept, n=1):
+                    raise ConfigError(
+                        f"{self.origins['scratchpads', str(name)]}: the base has no scratchpads.{name}; did you mean "
+                        f"{close!r}? To add a scratchpad of this name, set its `holds` too"
+                    )
 
     def _merge(self, section: dict[str, Any], changes: Mapping[str, Any], path: Key, origin: str, folder: Path) -> None:
         kind = section.get("kind", _DEFAULT_KINDS.get(".".join(path)))
@@ -190,7 +204,7 @@ def _read_file(path: Path) -> Mapping[str, Any]:
 
         keys, notes = read_scalesim_config(path)
         return {**keys, "notes": list(notes)}
-    keys = read_yaml(path)
+    keys = read_yaml(path, needs_values=True)  # null deletes, which a section that is commented out must not
     if not isinstance(keys, Mapping):
         raise ConfigError(
             f"{path} must hold keys such as `clock: 1 GHz`, but {'is empty' if keys is None else 'has none'}"

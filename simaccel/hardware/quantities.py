@@ -30,7 +30,7 @@ def ceil(cycles: Any) -> Any:
 def _measure(value: Any, units: Mapping[str, float], example: str) -> float:
     match = QUANTITY.fullmatch(str(value).strip())
     unit = "".join(match[2].split()) if match else ""
-    if re.match(r"[KMGT]i?b\b", unit):
+    if re.match(r"([KMGT]i?)?b\b", unit):
         raise ValueError(f"may mean bits or bytes; write it like {example}")
     if not match or (unit.lower() not in units and (unit or float(match[1]))):
         raise ValueError(f"needs a number and a unit, like {example}")

@@ -99,6 +99,9 @@ def test_a_type_is_the_same_under_any_of_its_names():
         ({"clock": 1000}, "clock is 1000, which needs a number and a unit"),
         ({"dma.setup": "-1 cycles"}, "'-1 cycles'"),
         ({"dma.bandwidth": "32 Gb/s"}, "bits or bytes"),
+        ({"dma.width": "128b"}, "bits or bytes"),
+        ({"dma.bandwidth": "256 b/cycle"}, "bits or bytes"),
+        ({"matrix": "{rows:64}"}, "'rows:64' has no value"),
         ({"dma.bandwidth": "32 KiB"}, "like 32 B/cycle"),
         ({"dma.bandwidth": "0 B/cycle"}, "'0 B/cycle'"),
         ({"dma.setpu": None}, "did you mean 'setup'"),
@@ -143,6 +146,9 @@ def test_a_fault_is_reported_where_it_was_written(smallest):
         ("extends: edge\ndma:\n\tchannels: 1", r"line 3: .*\\tchannels"),
         ("extends: edge\nmatrix.rows: 4", r"chip\.yaml, line 2: matrix\.rows is how --set"),
         ("extends: edge\n7: 1", "7 is not a key"),
+        ("extends: edge\nmatrix: {dataflow:os}", "line 2: 'dataflow:os' has no value"),
+        ("extends: edge\ndma:\n#  channels: 4", "line 2: 'dma' has no value"),
+        ("extends: edge\nscratchpads:\n  Spad: {size: 1 MiB}", "line 3: .*did you mean 'spad'"),
     ],
 )
 def test_a_bad_file_is_refused(smallest, text, message):
@@ -184,3 +190,13 @@ def test_one_timing_of_a_named_device_can_be_set():
 def test_the_later_energy_figure_holds_under_any_name_of_its_type():
     hw = load_config(load_config("edge", {"energy.mac_pj.fp16": 1}), {"energy.mac_pj.float16": 2})
     assert hw.energy.mac_pj[DType.FLOAT16] == 2
+
+
+@pytest.mark.parametrize("key", ["matrix..rows", "a." * 3000 + "b"], ids=["empty", "deep"])
+def test_a_malformed_override_is_refused(key):
+    with pytest.raises(ConfigError, match="is not a key, such as"):
+        load_config("edge", {key: 1})
+
+
+def test_a_scratchpad_can_be_renamed(smallest):
+    assert list(load_config(smallest, {"scratchpads": {"spad": None, "spad0": {"size": 64}}}).scratchpads) == ["spad0"]
