@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import psutil
 
 from simaccel.analysis.result import CheckResult, Result
+from simaccel.errors import WorkloadError
 from simaccel.frontends import sample_inputs
 from simaccel.frontends.precision import NarrowedGraph
 from simaccel.functional import Execution, check_fits, execute
@@ -19,6 +22,8 @@ from simaccel.program.commands import Label, Program
 from simaccel.program.tables import Tables
 from simaccel.program.trace import Trace
 from simaccel.progress import Progress
+
+_CHECK_BYTES = 24  # for each element of the tensor that is being compared: three arrays of float64
 
 
 @dataclass
@@ -52,6 +57,8 @@ def compute_values(
     progress("values", None)
     program = tables.program
     check_fits(program, hw)
+    if check:
+        _require_room_to_check(tables)
     if isinstance(source, Trace):
         graph, given = _inputs_of(program), {**source.inputs, **given}
     else:
@@ -70,6 +77,20 @@ def compute_values(
     elif check:
         _check_graph(values, graph, inputs, labelled, progress)
     return values
+
+
+def _require_room_to_check(tables: Tables) -> None:
+    """A check keeps every layer's tensor, and compares one at a time in wider types."""
+    program = tables.program
+    kept = [(label.shape, label.access.buffer.dtype) for label in tables.labels if label.access.buffer]
+    kept = kept or [(buffer.shape, buffer.dtype) for buffer in program.outputs.values()]  # a trace has no labels
+    needed = sum(math.prod(shape) * dtype.numpy.itemsize for shape, dtype in kept)
+    needed += _CHECK_BYTES * max((math.prod(shape) for shape, _ in kept), default=0)
+    if needed > psutil.virtual_memory().available:
+        raise WorkloadError(
+            f"checking {program.name} needs about {needed / 2**30:,.1f} GiB, which this computer cannot spare; "
+            "check a smaller batch or size"
+        )
 
 
 def _inputs_of(program: Program) -> Graph:

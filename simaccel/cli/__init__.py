@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from simaccel.cli import options, terminal
+from simaccel.cli import interrupts, options, terminal
 from simaccel.errors import SimaccelError
 from simaccel.version import __version__
 
@@ -53,8 +53,9 @@ def _application(first_argument: str) -> typer.Typer:
 
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit status."""
+    output = terminal.one_json_object() if "--json" in arguments else contextlib.nullcontext()
     try:
-        with options.command_scope, terminal.one_json_object() if "--json" in arguments else contextlib.nullcontext():
+        with options.command_scope, output, interrupts.never_lost():
             try:
                 _application(arguments[0] if arguments else "")([*arguments], prog_name="simaccel")
             except MemoryError:

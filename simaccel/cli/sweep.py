@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from os.path import realpath
 from pathlib import Path
 from typing import Annotated
 
@@ -96,7 +97,9 @@ def _command(searches: bool, description: str) -> Callable[..., None]:
         }
         given = {key: value for key, value in given.items() if value}
         study = load_study(study_file, **given, **({} if seed is None else {"seed": seed}))
-        if report and report.parent == output:
+        if report and realpath(report) == realpath(output / "results.csv"):
+            raise SimaccelError(f"cannot write {str(report)!r}: the study's table goes there")
+        if report and realpath(report.parent) == realpath(output):
             make_folder(output)
         options.require_outputs(report, keep=[study_file, config, mapping, *(workloads or ()), *(plugin or ())])
         with progress_bar() as progress:

@@ -21,14 +21,22 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, WorkerPlugin, as_completed, get_worker
+from distributed import Client, LocalCluster, Worker, WorkerPlugin, as_completed, get_worker
+from distributed.comm import inproc
 
 from simaccel.errors import SimaccelError
 from simaccel.explore.worker import Answer, Job, Setting, relocate
 from simaccel.limits import MAX_SHIPPED_BYTES
 
 _CONNECT_SECONDS = 10
-_UNWATCHED = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}  # spares CPU
+_UNWATCHED = {
+    "distributed.worker.profile.enabled": False,  # these two spare CPU
+    "distributed.admin.tick.interval": "1s",
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
+# Ctrl-C is for the sweep, which then ends the simulator. It may come during the imports.
+_SERVE = "from signal import *; signal(SIGINT, SIG_IGN); from simaccel.explore.worker import serve; serve()"
 
 
 class _Simulators(WorkerPlugin):
@@ -71,7 +79,7 @@ class _Simulators(WorkerPlugin):
     def _start(self) -> subprocess.Popen[bytes]:
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         return subprocess.Popen(
-            [sys.executable, "-c", "from simaccel.explore.worker import serve; serve()"],
+            [sys.executable, "-c", _SERVE],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=self.root,
@@ -140,18 +148,28 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
             yield self._futures[future], answer
 
 
+class _PlainWorker(Worker):
+    """Its HTTP server is on every interface unless it has a dashboard's address, and that would start a dashboard."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["dashboard"] = False
+        super().__init__(*arguments, **options)
+
+
 @contextlib.contextmanager
 def _local_cluster(simulators: int) -> Iterator[str]:
-    """Gives its scheduler's address."""
+    """Gives its scheduler's address. It has no port, since any user of this machine could run code through one."""
+    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"  # or Dask looks for a route to the internet
     with (
         dask.config.set(_UNWATCHED),
         LocalCluster(
             n_workers=1,
             threads_per_worker=simulators,
             processes=False,
-            protocol="tcp://",
-            host="127.0.0.1",
+            protocol="inproc://",
             dashboard_address=None,
+            worker_dashboard_address="127.0.0.1:0",
+            worker_class=_PlainWorker,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             memory_limit=None,
             silence_logs=logging.CRITICAL,

@@ -66,8 +66,11 @@ class Points(contextlib.AbstractContextManager["Points"]):
         self._files = sorted({*shared, *(path for source in self._sources.values() for path in source.files)})
         self._content = sources.digest(self._files)
         self._require_some_hardware()
+        table = folder / "results.csv"
+        if table.exists() and any(map(table.samefile, self._files)):
+            raise SimaccelError(f"cannot write {str(table)!r}: the study reads that file")
         self._store = Store(folder / "points")
-        require_writable(folder / "results.csv")
+        require_writable(table)
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
@@ -109,16 +112,18 @@ class Points(contextlib.AbstractContextManager["Points"]):
 
     def _variant(self, entry: Entry, values: dict[str, str]) -> Variant:
         dims = self.study.dims | entry.dims
-        roles = []
+        roles = {}
         for key, value in values.items():
             if key.startswith("precision."):
-                roles.append(f"{key.removeprefix('precision.')}={value}")
+                roles[key.removeprefix("precision.")] = value
             elif key != "precision" and _is_workload_key(key):
                 dims[key.removeprefix("dim.")] = whole_number(key, value, least=0)
         if not llm.is_llm(entry.workload) and self._has_llm:
             dims = {name: size for name, size in dims.items() if name not in ("prompt", "generate", "chips")}
         precision = values.get("precision") or entry.precision or self.study.precision
-        return Variant(entry.workload, tuple(sorted(dims.items())), ",".join(filter(None, [precision, *roles])) or None)
+        fixed = (item for item in (precision or "").split(",") if item.partition("=")[0].strip().lower() not in roles)
+        spec = ",".join(filter(None, [*fixed, *map("=".join, roles.items())]))
+        return Variant(entry.workload, tuple(sorted(dims.items())), spec or None)
 
     def _hardware(self, entry: Entry, values: dict[str, str]) -> Hardware:
         named = values.get("config") or self.study.config

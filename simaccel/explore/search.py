@@ -70,7 +70,7 @@ def minimise(
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     space = {str(axis): optuna.distributions.IntDistribution(0, size - 1) for axis, size in enumerate(shape)}
-    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=trials // 5, n_ei_candidates=4)
+    sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=trials // 5, n_ei_candidates=4)
     learner = optuna.create_study(directions=["minimize"] * objectives, sampler=sampler)
     chance = random.Random(seed)
     costs: dict[Design, list[float]] = {}

@@ -7,7 +7,6 @@ import functools
 import gc
 import os
 import pickle
-import signal
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,7 +94,6 @@ def _answer(root: str, setting: Setting, job: Job) -> Answer:
 
 
 def serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the sweep, which then ends this process
     gc.set_threshold(200_000)
     with contextlib.suppress(EOFError, BrokenPipeError), os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(2, 1)  # what users' code prints must not mix with the answers

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -243,3 +244,30 @@ def test_an_output_never_replaces_a_file_that_is_read_on_the_way(simaccel):
 @pytest.mark.parametrize("option", ["--dim batch=3", "--batch 3", "--batch 3 --dim batch=3"])
 def test_a_batch_multiplies_the_work_however_it_is_given(simaccel, option):
     assert simaccel(f"run resnet18 {option} --json").json["macs"] == 3 * simaccel("run resnet18 --json").json["macs"]
+
+
+def test_a_sweep_replaces_neither_its_workload_nor_its_own_table(simaccel):
+    Path("results.csv").write_text(table := "name,M,N,K\na,8,8,8\n")
+    assert simaccel("sweep results.csv -o . --vary cores=1,2").status == 2
+    assert Path("results.csv").read_text() == table
+    assert simaccel(f"sweep {GEMM} -o study --report study/results.csv").status == 2
+
+
+def test_a_varied_role_replaces_that_of_the_precision(simaccel):
+    line = "search gemm:m=8,n=8,k=8 -o study --workers 1 --trials 2 --seed 99999999999 --json"
+    found = simaccel(line, "--precision", "weights=int8,activations=fp16", "--vary", "precision.weights=fp16,fp32").json
+    read = {point["precision.weights"]: point["dram_read_bytes"] for point in found["points"]}
+    assert read == {"fp16": 64 * (2 + 2), "fp32": 64 * (2 + 4)}
+
+
+@pytest.mark.parametrize("then", ["raise RuntimeError", "while True: pass"])
+def test_ctrl_c_in_a_callback_is_not_lost(simaccel, then):
+    Path("net.py").write_text(f"class Lost:\n    def __del__(self): raise KeyboardInterrupt\nLost()\n{then}")
+    assert simaccel("run net.py") == (130, "", "")
+
+
+def test_a_check_that_would_not_fit_is_refused_though_the_values_would(simaccel, monkeypatch):
+    result_bytes = 512 * 512 * 4
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=4 * result_bytes))
+    assert simaccel("run gemm:m=512,n=512,k=2 --output y.npz").status == 0
+    assert "checking gemm" in simaccel("run gemm:m=512,n=512,k=2 --check").err

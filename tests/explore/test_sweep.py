@@ -62,7 +62,7 @@ def test_rows_equal_single_runs_and_a_rerun_starts_no_cluster(tmp_path, no_clust
 
     result = sa.sweep(study, tmp_path, workers=1, progress=progress)
     rows = read_rows(tmp_path)
-    assert [address.ip for address in listening] == ["127.0.0.1"] * 2  # the scheduler and the worker, and no HTTP
+    assert not listening
     assert [bool(row["error"]) for row in rows] == [True, True, True, False, True, False, True, True]
     assert ["matrix.rows" in rows[0]["error"], "spad" in rows[2]["error"], "area" in rows[7]["error"]] == [True] * 3
     assert rows[3]["violates"] == "utilization > 0.99"
