@@ -64,6 +64,10 @@ class EnergyModel:
     def notes(self) -> list[str]:
         table = self._table
         notes = [f"Energy and area are rough estimates from a table, at {table.node_nm:g} nm."]
+        if not self._hw.matrix.rates:
+            notes.append("matrix.rates is not given, so each PE has the area of a float32 one, whatever type runs.")
+        if table.is_extrapolated:
+            notes.append(f"Scaling to {table.node_nm:g} nm is an extrapolation, which understates energy and area.")
         if self.technology != "other" and self.technology not in table.dram_pj_per_bit:
             notes.append(f"energy.dram_pj_per_bit has no {self.technology!r}, so the figure for 'other' is used.")
         if unused := [name for name in table.added_technologies if name != self.technology]:

@@ -219,7 +219,7 @@ def _notes(results: Mapping[str, Result], differences: Mapping[str, list[Any]]) 
     ]:
         if any(getattr(hw, section) != getattr(chips[0], section) for hw in chips):
             listed = (
-                f"{key} is {' against '.join('not set' if value is None else str(value) for value in values)}"
+                f"{key} is " + ", ".join(f"{own} on {name}" for name, own in zip(results, values) if own is not None)
                 for key, values in differences.items()
                 if key.startswith(f"{section}.")
             )

@@ -25,16 +25,25 @@ _DOUBLED = {  # key: its unit
     "matrix.shift_rows": "",
     "vector.lanes": "",
     "host.lanes": "",
+    "host.repack": "B/cycle",
+    "host.flush": "B/cycle",
     "scratchpads.*.size": "B",
     "scratchpads.*.bandwidth": "B/cycle",
+    "scratchpads.*.ports": "",
+    "scratchpads.*.banks": "",
     "cache.size": "B",
     "cache.bandwidth": "B/cycle",
     "dma.channels": "",
+    "dma.bandwidth": "B/cycle",
     "dma.outstanding": "",
     "interconnect.bandwidth": "B/cycle",
     "issue.queue": "",
 }
-_HALVED = ("dma.setup", "dma.row_setup", "interconnect.latency", "cache.latency", "issue.cost", "vector.setup")
+_HALVED = (
+    *("dma.setup", "dma.row_setup", "interconnect.latency", "cache.latency", "issue.cost", "issue.axis_cost"),
+    *("matrix.min_pass", "vector.setup", "vector.latency", "host.setup", "host.latency"),
+    *("software.startup", "software.launch"),
+)
 
 
 @dataclass
@@ -130,12 +139,14 @@ def candidates(hw: Hardware, chips: int) -> Iterator[tuple[str, str]]:
         halved.append("links.latency")
     if hw.dram.kind == "banked":
         yield "dram.channels", str(2 * value_at(hw, ("dram", "channel_count")))
+        if not value_at(hw, ("dram", "hashed")):
+            yield "dram.hashed", "true"
     else:
         doubled["dram.bandwidth"] = "B/cycle"
         halved.append("dram.latency")
     for pattern, unit in doubled.items():
         for key in dict.fromkeys(pattern.replace("*", name) for name in hw.scratchpads):
-            if (value := value_at(hw, key.split("."))) and math.isfinite(value):
+            if (value := value_at(hw, key.split("."))) and math.isfinite(value) and _can_bind(hw, key):
                 whole_kib = unit == "B" and value % 512 == 0
                 yield key, f"{value // 512}KiB" if whole_kib else f"{2 * value:.15g}{unit}"
     for key in halved:
@@ -143,3 +154,12 @@ def candidates(hw: Hardware, chips: int) -> Iterator[tuple[str, str]]:
             yield key, f"{value / 2:.15g}cycles"
     if dataflow := value_at(hw, ("matrix", "dataflow")):
         yield from (("matrix.dataflow", other) for other in ("ws", "os", "is") if other != dataflow)
+
+
+def _can_bind(hw: Hardware, key: str) -> bool:
+    """Ports and banks only divide a bandwidth, and channels only multiply a DMA's limits."""
+    *section, name = key.split(".")
+    if name in ("ports", "banks"):
+        return math.isfinite(value_at(hw, (*section, "bandwidth")))
+    dma = hw.dma
+    return key != "dma.channels" or bool(math.isfinite(dma.bandwidth) or dma.outstanding or dma.row_setup)

@@ -60,6 +60,11 @@ class EnergyTable(Section):
         return (self.node_nm / self.table_node_nm) ** self.area_exponent
 
     @property
+    def is_extrapolated(self) -> bool:
+        """Whether figures are scaled to a node finer than the default, the finest at which the law has a figure."""
+        return self.node_nm < min(self.table_node_nm, _defaults()["node_nm"])
+
+    @property
     def added_technologies(self) -> list[str]:
         """Those of DRAM that the default table lacks."""
         return [name for name in self.dram_pj_per_bit if name not in _defaults()["dram_pj_per_bit"]]

@@ -96,6 +96,13 @@ def _timing(passes: Sequence[tuple[float, Pass]], layers: list[LayerTiming]) -> 
     return total
 
 
+def _notes(passes: Sequence[Pass]) -> list[str]:
+    """A note that is not true of every pass says whose it is."""
+    common = set.intersection(*(set(run.result.notes) for run in passes))
+    notes = (n if n in common else f"In a {run.phase} pass: {n}" for run in passes for n in run.result.notes)
+    return list(dict.fromkeys(notes))
+
+
 def tally(passes: Sequence[tuple[float, Pass]]) -> Result:
     """The passes, each so many times over. A row sums a layer over all blocks and over all the steps of a phase."""
     terms: dict[tuple[str, int], list[tuple[float, LayerTiming]]] = defaultdict(list)
@@ -127,7 +134,7 @@ def tally(passes: Sequence[tuple[float, Pass]]) -> Result:
     for name, scratchpad in total.scratchpads.items():
         scratchpad.peak_bytes = max(result.scratchpads[name].peak_bytes for result in results)
     total.dram.peak_bytes = max(run.dram_bytes for _, run in passes)
-    total.notes = list(dict.fromkeys(note for result in results for note in result.notes))
+    total.notes = _notes([run for _, run in passes])
     total.host_seconds = _weighted_sum([(1, result.host_seconds) for result in results])
     total.precision_error = _worst([result.precision_error for result in results])
     checks: list[CheckResult] = [result.check for result in results if result.check]

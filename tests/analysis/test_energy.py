@@ -59,3 +59,11 @@ def test_area_follows_cores_and_the_types_that_a_pe_has():
 def test_a_negative_figure_is_refused():
     with pytest.raises(sa.ConfigError, match=r"energy\.sram_mm2"):
         sa.load_config(CHIP, {"energy.sram_mm2": -1})
+
+
+@pytest.mark.parametrize(
+    ("change", "said"), [({"matrix.rates": None}, "area of a float32 one"), ({"energy.node_nm": 7}, "extrapolation")]
+)
+def test_what_area_assumes_is_noted(change, said):
+    plain, changed = (sa.simulate("gemm:m=4,n=4,k=4", sa.load_config("tiny", keys)) for keys in ({}, change))
+    assert said in str(changed.notes) and said not in str(plain.notes)

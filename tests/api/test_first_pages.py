@@ -77,7 +77,10 @@ def test_the_tutorial_says_what_its_commands_show(capsys):
     assert max(run["layers"], key=lambda layer: layer["cycles"])["name"].startswith("layer4")
     changes = {change["key"]: change for change in explain["changes"]}
     assert next(iter(changes)) == "dram.bandwidth" and changes["matrix.rows"]["speedup"] < 1.05
-    ran = sorted((point for point in sweep["points"] if not point["error"]), key=lambda point: point["cycles"])
-    assert len(ran) == 8 and ran[1]["cycles"] < 1.05 * ran[0]["cycles"]
-    assert {(str(point["matrix.rows"]), point["dram.bandwidth"]) for point in ran[:2]} == {("32", "16GB/s")}
-    assert 1.7 < compare["speedups"][1] < 2.5 and compare["results"][1]["bound_by"] == "matrix"
+    keys = ("matrix.rows", "dram.bandwidth", "scratchpads.spad.size")
+    cycles = {" ".join(map(point.get, keys)): point["cycles"] for point in sweep["points"] if not point["error"]}
+    assert len(cycles) == 10 and min(cycles, key=cycles.get) == "64 16GB/s 128KiB"
+    assert cycles["64 4GB/s 128KiB"] > 0.95 * cycles["32 4GB/s 128KiB"]
+    assert 0.6 < cycles["64 16GB/s 128KiB"] / cycles["32 16GB/s 128KiB"] < 0.75
+    assert cycles["32 16GB/s 512KiB"] > 0.95 * cycles["32 16GB/s 128KiB"]
+    assert compare["speedups"][1] > 3 and compare["results"][1]["bound_by"] == "dram_bandwidth"

@@ -52,3 +52,9 @@ def test_explain_ranks_the_remedy_first_and_its_figure_is_a_real_run(overrides, 
     assert best.cycles == sa.simulate(GEMM, sa.load_config(hw, {best.key: best.value})).cycles
     assert 1.8 < best.speedup < 2.2
     assert not any(change.error for change in explanation.changes)
+
+
+def test_explain_tries_only_what_can_bind_and_a_vendors_delays():
+    tried = {change.key: change for change in sa.explain("gemm:m=8,n=8,k=8", "tpu_v3").changes}
+    assert not tried.keys() & {"dma.channels", "scratchpads.vmem.ports"}
+    assert max(tried.values(), key=lambda change: change.speedup).key == "software.launch"
