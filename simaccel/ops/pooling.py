@@ -12,6 +12,7 @@ from simaccel.errors import expect
 from simaccel.graph import Tensor, as_tensor, operator
 from simaccel.graph.primitives import Pad, Window
 from simaccel.graph.tensor import apply
+from simaccel.integers import ceil_div
 from simaccel.ops.math import widen
 from simaccel.ops.reductions import reduce_max, reduce_mean, reduce_sum
 
@@ -46,6 +47,13 @@ class Sweep(NamedTuple):
         """The position that each tap of each window reads."""
         end = self.extent + self.after + self.overhang - (self.size - 1) * self.dilation
         return np.arange(-self.before, end, self.stride)[:, None] + np.arange(self.size) * self.dilation
+
+    def trimmed(self) -> Sweep:
+        """Without the last taps, where every window has only padding: some models pool globally by a huge kernel."""
+        beyond = self.after + self.overhang
+        reaching = max(ceil_div(self.before + self.extent, self.dilation), 1)
+        idle = max(min(self.size - reaching, beyond // self.dilation), 0)
+        return self._replace(size=self.size - idle, after=beyond - idle * self.dilation, overhang=0)
 
 
 def sweeps(
@@ -100,7 +108,8 @@ def max_pool(
 ) -> Tensor:
     """The greatest element of each window. The stride is the kernel's size unless given."""
     x = as_tensor(x)
-    taps = slide(x, _pooling(x, kernel, stride, padding, dilation, ceil_mode), identity("max", x.dtype))
+    along = _pooling(x, kernel, stride, padding, dilation, ceil_mode)
+    taps = slide(x, [sweep.trimmed() for sweep in along], identity("max", x.dtype))
     return reduce_max(taps, range(x.ndim, taps.ndim))
 
 
@@ -117,7 +126,7 @@ def avg_pool(
     """The mean of each window. Padding counts among its elements only with `count_padding`."""
     x = as_tensor(x)
     along = _pooling(x, kernel, stride, padding, dilation, ceil_mode)
-    taps = slide(x, along)
+    taps = slide(x, [sweep.trimmed() for sweep in along])
     total = reduce_sum(widen(taps), range(x.ndim, taps.ndim))
     count = np.ones((), np.float32)
     for sweep in along:

@@ -27,9 +27,10 @@ __all__ = ["resize"]
 _REACH = {"linear": 1, "cubic": 2}  # of each kernel, in pixels either way
 _SHORT_ROW = 16  # elements: the DMA gathers shorter rows so slowly that a wide band of products is quicker
 _WIDEST_BAND = 64
+_HALF = 0.5 + 1e-6  # a position this close to halfway is a tie that rounding has moved
 _ROUNDINGS = {
-    "round_prefer_floor": lambda position: ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: floor(position + 0.5),
+    "round_prefer_floor": lambda position: ceil(position - _HALF),
+    "round_prefer_ceil": lambda position: floor(position + _HALF),
     "floor": floor,
     "ceil": ceil,
 }
@@ -55,9 +56,11 @@ def taps_around(position: Tensor, mode: str, cubic: float = -0.75, narrowing: fl
     return Taps(pixels, where(distance <= 1, near, cubic * (distance - 1) * (distance - 2) * (distance - 2)))
 
 
-def _source_positions(extent: int, size: int, scale: float, coordinates: str, region: Sequence[Tensor]) -> Tensor:
+def _source_positions(
+    extent: int, size: int, scale: float, coordinates: str, region: Sequence[Tensor], dtype: DType
+) -> Tensor:
     """Where each pixel of the result lies in the source."""
-    pixel = arange(size, dtype=region[0].dtype if region else DType.FLOAT64)
+    pixel = arange(size, dtype=region[0].dtype if region else dtype)
     if region:
         start, span = region[0] * (extent - 1), (region[1] - region[0]) * (extent - 1)
         return start + (pixel * span / (size - 1) if size > 1 else (pixel + span) / 2)
@@ -101,6 +104,8 @@ def resize(
         return constant(0, x.dtype).broadcast_to(shape)
     expect(x.size, f"cannot resize the empty {x} to {list(shape)}")
     working = DType.FLOAT64 if x.dtype.bits == 64 or x.dtype in (DType.INT32, DType.UINT32) else DType.FLOAT32
+    # A scale of 1.2 is stored a little larger. Only in float32, as runtimes divide, is 6 / 1.2 still pixel 5.
+    position_type = DType.FLOAT32 if mode == "nearest" else DType.FLOAT64
     result, masks = x, []
     # Axes that shrink go first and, of those that grow, inner ones, so that the largest pass moves whole rows.
     for axis in sorted(range(x.ndim), key=lambda axis: axis - x.ndim if shape[axis] < x.shape[axis] else x.ndim - axis):
@@ -108,10 +113,11 @@ def resize(
         scale = size / extent if scales is None else scales[axis]
         if size == extent and scale == 1 and not region:
             continue
-        position = _source_positions(extent, size, scale, coordinates, region)
+        position = _source_positions(extent, size, scale, coordinates, region, position_type)
         if region:
             masks.append(along((position >= 0) & (position <= extent - 1), axis, x.ndim))
         if mode == "nearest":
+            position = position if region else position.astype(DType.FLOAT64)
             chosen = clip(_ROUNDINGS[rounding](position), 0, extent - 1).astype(DType.INT32)
             result = gather(result, chosen, axis) if region else _picked(result, axis, evaluate([chosen])[0])
             continue

@@ -181,3 +181,21 @@ def test_attention_keeps_its_scores_on_chip(form):
     result = sa.simulate(model, "edge", inputs=feed)
     np.testing.assert_allclose(result.outputs["y0"], theirs(model, feed)[0], atol=1e-5)
     assert result.timing.dram_write_bytes < 4 * length**2
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel"])
+@pytest.mark.parametrize("scale", [0.3, 0.7, 1.2, 5 / 3, 2.4])
+def test_nearest_pixels_at_scales_that_float32_cannot_hold(scale, coordinates, rounding):
+    attributes = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    assert_agrees(*one_node("Resize", [np.arange(70, dtype=np.float32)], [None, np.float32([scale])], **attributes))
+
+
+@pytest.mark.parametrize("op_type", ["AveragePool", "MaxPool", "LpPool"])
+def test_a_kernel_far_larger_than_the_image_costs_no_more_than_one_that_fits(op_type):
+    x = normal(np.random.default_rng(0), 1, 8, 7, 7)
+    huge, feed = one_node(op_type, [x], kernel_shape=[640, 640], strides=[640, 640], ceil_mode=1)
+    assert_agrees(huge, feed)
+    assert (
+        sa.simulate(huge, "edge").cycles == sa.simulate(one_node(op_type, [x], kernel_shape=[7, 7])[0], "edge").cycles
+    )

@@ -148,7 +148,8 @@ def pool(
             raise UnsupportedError("runtimes differ on the divisor of a dilated window that overhangs the padding")
         return [ops.avg_pool(x, *geometry, count_padding=bool(count_include_pad))]
     if node.op_type == "LpPool":
-        return [_norm(slide(x, along), p, range(-len(along), 0), keepdims=False).astype(x.dtype)]
+        taps = slide(x, [sweep.trimmed() for sweep in along])
+        return [_norm(taps, p, range(-len(along), 0), keepdims=False).astype(x.dtype)]
     maxima = ops.max_pool(x, *geometry)
     return [maxima, _indices_of_maxima(x, along, maxima, bool(storage_order))] if any(node.outputs[1:]) else [maxima]
 
