@@ -17,6 +17,8 @@ from simaccel.program.commands import Layer
 
 __all__ = ["Check", "check_values"]
 
+_NOTABLE = 0.01  # an error from end to end that the user would take for a fault
+
 
 @dataclass
 class Check:
@@ -74,6 +76,11 @@ def check_values(
         for name, tensor in ends.items():
             verdict = _verdict(judge, tensor, outputs[name], Cut(name, tensor, outputs[name]), theirs)
             check.record(verdict, None, f"from end to end, output {name!r}")
+            if verdict.error > _NOTABLE and not verdict.difference:
+                check.notes.append(
+                    f"From end to end, output {name!r} is {verdict.error:.0%} off the reference. The model can amplify "
+                    "rounding that far, so only the check of each layer vouches for it."
+                )
     return check
 
 

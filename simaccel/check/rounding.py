@@ -53,14 +53,14 @@ def real(array: np.ndarray) -> np.ndarray:
     return elementwise.widen(array).astype(np.float64, copy=False)
 
 
-def estimate(results: Sequence[Tensor], known: Mapping[Tensor, Estimate]) -> list[Estimate]:
-    """Like `graph.evaluate`, with radii."""
+def estimate(results: Sequence[Tensor], known: Mapping[Tensor, Estimate], any_runtime: bool = False) -> list[Estimate]:
+    """Like `graph.evaluate`, with radii. With `any_runtime`, they also cover the liberties that runtimes take."""
     values = dict(known)
     nodes = topological(results, values)
     uses = Counter([*results, *(tensor for node in nodes for tensor in node.inputs)])
     for node in nodes:
         with np.errstate(all="ignore"):
-            made = _estimate_node(node, [values[tensor] for tensor in node.inputs])
+            made = _estimate_node(node, [values[tensor] for tensor in node.inputs], any_runtime)
         for tensor, one in zip(node.outputs, made):
             values.setdefault(tensor, one)
         for tensor in node.inputs:
@@ -70,17 +70,30 @@ def estimate(results: Sequence[Tensor], known: Mapping[Tensor, Estimate]) -> lis
     return [values[tensor] for tensor in results]
 
 
-def _estimate_node(node: Node, inputs: list[Estimate]) -> list[Estimate]:
+def _estimate_node(node: Node, inputs: list[Estimate], any_runtime: bool) -> list[Estimate]:
     primitive = node.primitive
     if isinstance(primitive, Branch):
         side = primitive.if_true if inputs[0].value.item() else primitive.if_false
-        results = estimate(side.results, dict(zip(node.inputs, inputs)))
+        results = estimate(side.results, dict(zip(node.inputs, inputs)), any_runtime)
         return [Estimate(one.value, one.spread + np.inf) for one in results] if inputs[0].spread.any() else results
     if isinstance(primitive, Loop):
-        return _loop(primitive, inputs, dict(zip(node.inputs, inputs)))
+        return _loop(primitive, inputs, dict(zip(node.inputs, inputs)), any_runtime)
     value = np.asarray(primitive.compute(*(one.value for one in inputs)))
     radius = _radius(node, inputs, value)
+    if any_runtime and isinstance(primitive, p.Map) and (more := _liberty(node, inputs[0], value)) is not None:
+        radius = more if radius is None else radius + more
     return [Estimate(value, None if radius is None else np.where(np.isfinite(real(value)), np.fmax(radius, 0), 0))]
+
+
+def _liberty(node: Node, operand: Estimate, value: np.ndarray) -> np.ndarray | None:
+    """A runtime may keep float32 between steps on narrow floats, and make any integer of a float that fits none."""
+    dtype = node.outputs[0].dtype
+    if dtype.is_float and dtype.bits == 16:
+        return rounding_unit(dtype) * (np.abs(real(value)) + float(_limits(dtype).tiny))
+    if dtype.is_integer and node.primitive == p.Map("cast", dtype) and node.inputs[0].dtype.is_float:
+        fits = (np.trunc(real(operand.value)) == real(value)) & (operand.spread < 2.0**dtype.bits)
+        return np.where(fits, 0, _FAR)
+    return None
 
 
 def _radius(node: Node, inputs: list[Estimate], value: np.ndarray) -> np.ndarray | None:
@@ -225,7 +238,7 @@ def _greatest(array: np.ndarray) -> float:
     return np.max(sizes, initial=0, where=np.isfinite(sizes))
 
 
-def _loop(loop: Loop, inputs: list[Estimate], outside: dict[Tensor, Estimate]) -> list[Estimate]:
+def _loop(loop: Loop, inputs: list[Estimate], outside: dict[Tensor, Estimate], any_runtime: bool) -> list[Estimate]:
     """Carried through every round, radii would soon allow anything. So each round's greatest is added up instead.
 
     One float of the state may pass its error on to another, so they share the greatest relative one.
@@ -240,7 +253,7 @@ def _loop(loop: Loop, inputs: list[Estimate], outside: dict[Tensor, Estimate]) -
 
     for index in range(min((bound for bound in bounds if bound is not None), default=MAX_OPEN_ROUNDS)):
         own = {loop.index: Estimate(np.array(index, np.int64)), **dict(zip(loop.state, state))}
-        results = estimate(loop.body.results, outside | own)
+        results = estimate(loop.body.results, outside | own, any_runtime)
         stop = results.pop() if loop.stops else Estimate(np.array(False))
         state, radii = (
             [Estimate(one.value) for one in results],

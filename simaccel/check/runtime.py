@@ -13,6 +13,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from simaccel.check.cuts import is_exchangeable
+from simaccel.dtypes import DType
 from simaccel.frontends.onnx import OnnxGraph
 from simaccel.frontends.onnx.importer import names_read, subgraphs
 from simaccel.frontends.onnx.types import declaration
@@ -20,7 +21,14 @@ from simaccel.frontends.onnx.types import declaration
 _FED = "/simulated"  # ends the name of the input that stands for a value where the model is cut
 _PIECE_NODES = 2000  # the time to make a session grows faster than its nodes, so a large model runs in pieces
 _LARGE = 4096  # elements: more than any constant has that decides a shape
-_BYTE_PRODUCTS = {"MatMulInteger", "QLinearMatMul", "QLinearConv", "QGemm"}
+_BYTE_PRODUCTS = {
+    "MatMulInteger",
+    "QLinearMatMul",
+    "QLinearConv",
+    "QGemm",
+    "MatMulIntegerToFloat",
+    "DynamicQuantizeMatMul",
+}
 
 
 class Unavailable(Exception):
@@ -31,7 +39,7 @@ def run_cut(
     graph: OnnxGraph, inputs: Mapping[str, np.ndarray], cuts: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     """The model's outputs and each value in `cuts`, all computed from the given values of the cuts before them."""
-    if any(node.op_type in _BYTE_PRODUCTS for node in graph.model.graph.node) and _saturates():
+    if any(_is_signed_product(graph, node) for node in graph.model.graph.node) and _saturates():
         raise Unavailable("its int8 products saturate on this processor")
     if any(map(_is_dilated_same_pool, graph.model.graph.node)):
         raise Unavailable("it ignores the dilations of a pool with automatic padding")
@@ -79,13 +87,13 @@ def _is_large(constant: TensorProto) -> bool:
 def _pieces(graph: OnnxGraph) -> Iterator[tuple[list[onnx.NodeProto], set[str]]]:
     """The nodes that were imported, producers first, in runs; and which of each run's results a later one reads."""
     producers = {name: number for number, node in enumerate(graph.model.graph.node) for name in node.output}
-    numbers = dict.fromkeys(producers[name] for name in graph.values if name in producers)
+    numbers = dict.fromkeys(producers[name] for name in graph.imported if name in producers)
     nodes = [graph.model.graph.node[number] for number in numbers]
     last_read = {name: place for place, node in enumerate(nodes) for name in names_read(node)}
     first = held_until = 0
     for place, node in enumerate(nodes):
         for name in node.output:
-            if name in graph.values and not is_exchangeable(graph.values[name]):
+            if name not in graph.values or not is_exchangeable(graph.values[name]):
                 held_until = max(held_until, last_read.get(name, 0))
         if place >= max(first + _PIECE_NODES - 1, held_until):
             piece, first = nodes[first : place + 1], place + 1
@@ -125,6 +133,11 @@ def _run(
         return session.run(list(wanted), {name: np.asarray(array, order="C") for name, array in feed.items()})
     except Exception as error:  # its exceptions have no common base
         raise Unavailable(" ".join(str(error).split())[:300]) from None
+
+
+def _is_signed_product(graph: OnnxGraph, node: onnx.NodeProto) -> bool:
+    operands = (graph.values[name] for name in node.input if name in graph.values)
+    return node.op_type in _BYTE_PRODUCTS and any(operand.dtype is DType.INT8 for operand in operands)
 
 
 def _is_dilated_same_pool(node: onnx.NodeProto) -> bool:

@@ -77,7 +77,7 @@ class Judge:
 
     def means_the_same(self, tensor: Tensor, got: np.ndarray, theirs: np.ndarray) -> Verdict:
         """For a tensor that NumPy has found right: whether onnxruntime reads the model as the importer did."""
-        radius = self._radius(tensor, self.fed)
+        radius = self._radius(tensor, self.fed, any_runtime=True)
         if tensor.dtype.is_float:
             share = max(_RUNTIME_SLACK, 8 * rounding_unit(tensor.dtype))
             slack = share * (np.abs(real(theirs)) + _typical(theirs, 0.9)) + _RUNTIME_FLOOR
@@ -90,8 +90,8 @@ class Judge:
     def _expected(self, tensor: Tensor) -> np.ndarray:
         return evaluate([tensor], _sources(tensor, self.known))[0]
 
-    def _radius(self, tensor: Tensor, start: Mapping[Tensor, np.ndarray]) -> Any:
-        return _radii([tensor], _sources(tensor, start))[0]
+    def _radius(self, tensor: Tensor, start: Mapping[Tensor, np.ndarray], any_runtime: bool = False) -> Any:
+        return _radii([tensor], _sources(tensor, start), any_runtime)[0]
 
     def _plain(self, dtype: DType, expected: np.ndarray) -> Any:
         if not dtype.is_float:
@@ -109,7 +109,7 @@ class EndToEndJudge(Judge):
     def _expected(self, tensor: Tensor) -> np.ndarray:
         return self._all_expected[tensor]
 
-    def _radius(self, tensor: Tensor, start: Mapping[Tensor, np.ndarray]) -> Any:
+    def _radius(self, tensor: Tensor, start: Mapping[Tensor, np.ndarray], any_runtime: bool = False) -> Any:
         return self._all_radii[tensor]
 
     @functools.cached_property
@@ -118,7 +118,7 @@ class EndToEndJudge(Judge):
 
     @functools.cached_property
     def _all_radii(self) -> dict[Tensor, Any]:
-        return dict(zip(self.outputs, _radii(self.outputs, self.known)))
+        return dict(zip(self.outputs, _radii(self.outputs, self.known, any_runtime=True)))
 
 
 def _sources(tensor: Tensor, known: Mapping[Tensor, np.ndarray]) -> dict[Tensor, np.ndarray]:
@@ -127,6 +127,6 @@ def _sources(tensor: Tensor, known: Mapping[Tensor, np.ndarray]) -> dict[Tensor,
     return {source: known[source] for node in nodes for source in node.inputs if source in known}
 
 
-def _radii(tensors: Sequence[Tensor], known: Mapping[Tensor, np.ndarray]) -> list[Any]:
-    results = estimate(tensors, {source: Estimate(value) for source, value in known.items()})
+def _radii(tensors: Sequence[Tensor], known: Mapping[Tensor, np.ndarray], any_runtime: bool) -> list[Any]:
+    results = estimate(tensors, {source: Estimate(value) for source, value in known.items()}, any_runtime)
     return [0 if result.radius is None else result.radius for result in results]

@@ -181,3 +181,30 @@ def test_an_output_must_be_what_its_label_showed():
     graph, x = Graph(), normal(3)
     y = graph.output("y", -graph.input("x", (3,)))
     assert "output 'y'" in check_values(graph, {"x": x}, {y: -x}, {}, {"y": x}).message
+
+
+def check_model(text, x, spoil=lambda y: y, **constants):
+    graph = load_onnx(parse(text, **constants))
+    y = spoil(evaluate([graph.outputs["y"]], {graph.inputs["x"]: x})[0])
+    check = check_values(graph, {"x": x}, {}, {}, {"y": y})
+    assert check.reference == "onnxruntime"
+    return check
+
+
+def test_onnxruntime_may_keep_float32_between_steps_on_float16():
+    text = "g (float16[4000] x) => (float16[4000] y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
+    x, constants = normal(4000).astype(np.float16), {"s": np.float16(0.0297), "z": np.uint8(128)}
+    assert check_model(text, x, **constants).passed
+    assert not check_model(text, x, lambda y: y + constants["s"], **constants).passed
+
+
+def test_onnxruntime_may_give_a_nan_any_code():
+    text = """g (float[2] x) => (int8[2] y) {
+        q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = QuantizeLinear(d, s, z)
+    }"""
+    assert check_model(text, np.float32([np.nan, 1]), s=np.float32(0.1), z=np.int8(0)).passed
+
+
+def test_onnxruntime_checks_products_of_unsigned_bytes_on_any_processor():
+    text, x = "g (uint8[4, 64] x) => (int32[4, 4] y) { y = MatMulInteger(x, w) }", np.full((4, 64), 255, np.uint8)
+    assert check_model(text, x, w=x.T).passed

@@ -245,3 +245,10 @@ def test_the_light_networks_load_with_their_weights_in_dram(path):
     expected = onnx.numpy_helper.to_array(onnx.load_tensor(path.with_name(f"{path.stem}_output_0.pb")))
     assert [tensor.shape for tensor in graph.outputs.values()] == [expected.shape]
     assert sum(tensor.size for tensor in constants(graph)) > 1_000_000
+
+
+def test_a_vector_with_one_length_for_each_sample_does_not_hide_the_batch():
+    model = parse("g (float[batch, 4] x, int64[batch] lengths, float[n] z) => (float[batch, 4] y) { y = Relu(x) }")
+    assert load_onnx(model, {"n": 2}).inputs["lengths"].shape == (1,)
+    with pytest.raises(WorkloadError, match=r"dimension: --dim n=N$"):
+        load_onnx(model)

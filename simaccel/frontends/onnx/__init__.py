@@ -32,6 +32,7 @@ class OnnxGraph(SpecialisedGraph):
         self.folder = folder  # where that data is
         self.data_files: list[Path] = []
         self.values: dict[str, Tensor] = {}  # by their names in the model's main graph
+        self.imported: list[str] = []  # those names and the names of sequences, producers first
 
 
 def load_onnx(source: Any, dims: Mapping[str, int] | None = None, inputs: Mapping[str, Any] | None = None) -> OnnxGraph:

@@ -13,7 +13,7 @@ from simaccel.errors import SimaccelError, UnsupportedError, WorkloadError, expe
 from simaccel.frontends.onnx.constants import Folder, Storage, folding_keeps_traffic
 from simaccel.frontends.onnx.functions import opsets_of, plain_domain, schema_with_body, standard_body
 from simaccel.frontends.onnx.protos import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
-from simaccel.frontends.onnx.registry import Binding, OnnxNode, Subgraph, bindings
+from simaccel.frontends.onnx.registry import OnnxNode, Subgraph, TensorSequence, bindings
 from simaccel.graph import Tensor, as_tensor, origin
 from simaccel.limits import MAX_ONNX_NESTING, MAX_ONNX_NODES
 
@@ -25,7 +25,7 @@ _TOO_MANY = f"the model expands to more than {MAX_ONNX_NODES:,} nodes"
 @dataclass(frozen=True)
 class Scope:
     opsets: Mapping[str, int]
-    values: ChainMap[str, Tensor | None] = field(default_factory=ChainMap)  # None: a function's input not given
+    values: ChainMap[str, Any] = field(default_factory=ChainMap)  # tensors, sequences, and None for an input not given
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)  # of the function being expanded
     prefix: str | None = ""  # of node names; None inside a standard operator, which stays one node
     depth: int = 0
@@ -153,12 +153,15 @@ class Importer:
             except _MALFORMED as error:
                 raise WorkloadError(f"its inputs {inputs} and attributes do not suit it ({error})") from error
         given = [tensor for tensor in inputs if tensor is not None]
-        foldable = given and all(tensor.is_constant for tensor in given) and not subgraphs(node)
+        foldable = given and all(isinstance(x, Tensor) and x.is_constant for x in given) and not subgraphs(node)
         for position, output in enumerate(node.output):
             if not output:
                 continue
             if position >= len(results) or results[position] is None:
                 raise UnsupportedError(f"its output {position} ({output!r}) is not supported")
+            if isinstance(results[position], TensorSequence):
+                scope.values[output] = results[position]
+                continue
             result = as_tensor(results[position])
             if foldable and self._folds(node, given, result):
                 result = self.folder.fold(result)
@@ -177,7 +180,7 @@ class Importer:
         attributes = dict(_attributes(node, scope))
         if binding := bindings().get((domain, node.op_type)):
             arguments = {key: self._value(attribute, scope) for key, attribute in attributes.items()}
-            results = _call(binding, inputs, arguments, OnnxNode(name, node.op_type, opset, tuple(node.output)))
+            results = binding.call(inputs, arguments, OnnxNode(name, node.op_type, opset, tuple(node.output)))
             if not results or results[0] is not NotImplemented:
                 return results
         body = self._function(node)
@@ -240,14 +243,3 @@ def _attributes(node: NodeProto, scope: Scope) -> Iterator[tuple[str, AttributeP
             resolved.CopyFrom(scope.attributes[attribute.ref_attr_name])
             resolved.name = attribute.name
             yield attribute.name, resolved
-
-
-def _call(binding: Binding, inputs: list[Tensor | None], arguments: dict[str, Any], node: OnnxNode) -> Sequence[Any]:
-    parameters = binding.signature.parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    if not takes_any and (unknown := arguments.keys() - parameters.keys()):
-        raise UnsupportedError(f"the attribute {min(unknown)!r} is not supported")
-    if "node" in parameters:
-        arguments["node"] = node
-    results = binding.function(*inputs, **arguments)
-    return results if isinstance(results, list | tuple) else [results]

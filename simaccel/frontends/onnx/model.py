@@ -18,7 +18,7 @@ from simaccel.frontends.onnx.constants import Storage
 from simaccel.frontends.onnx.functions import opsets_of
 from simaccel.frontends.onnx.importer import Importer, Problem, Scope, lookup
 from simaccel.frontends.onnx.protos import ModelProto, ValueInfoProto
-from simaccel.frontends.onnx.registry import given_values, specialised_inputs
+from simaccel.frontends.onnx.registry import TensorSequence, given_values, specialised_inputs
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor
 from simaccel.graph.tensor import as_array
@@ -71,12 +71,15 @@ def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], input
     if problems:
         raise _refusal(problems)
     for info in model.graph.output:
+        if isinstance(lookup(scope, info.name), TensorSequence):
+            raise UnsupportedError(f"output {info.name!r} is a sequence, and only tensors are supported")
         if info.name not in graph.outputs:
             graph.output(info.name, lookup(scope, info.name))
     for name, tensor in scope.values.items():
         expect(isinstance(name, str), f"the name {name!r} is not UTF-8")
-        if tensor is not None:
+        if isinstance(tensor, Tensor):
             graph.values[name], tensor.name = tensor, tensor.name or name
+    graph.imported = list(scope.values)
     graph.data_files = [path.parent / location for location in importer.storage.files] if path else []
     for name, tensor in graph.inputs.items():
         if tensor in specialised:
@@ -151,9 +154,10 @@ def _bind_dimensions(
         wanted = [sizes.setdefault(e, size) if isinstance(e, str) else e for e, size in zip(shape, actual)]
         shown = ", ".join(f"{extent}={sizes[extent]}" if extent in sizes else str(extent) for extent in shape)  # type: ignore[index]
         expect(len(shape) == len(actual) and tuple(wanted) == actual, f"input {name!r} is {actual}, not ({shown})")
-    inner = {extent for shape in shapes.values() for extent in shape[len(shape) > 1 :]}
+    inner = {extent for shape in shapes.values() for extent in shape[1:]}
+    batches = {shape[0] for shape in shapes.values() if len(shape) > 1} - inner
     unbound = [symbol for symbol in symbols if symbol not in sizes]
-    missing = [symbol for symbol in unbound if symbol in inner]
+    missing = [symbol for symbol in unbound if symbol not in batches]
     expect(not missing, f"give a size to each symbolic dimension: {' '.join(f'--dim {name}=N' for name in missing)}")
     notes += [f"The batch dimension {symbol!r} was taken as 1. Set it with --dim {symbol}=N." for symbol in unbound]
     return sizes | dict.fromkeys(unbound, 1)

@@ -6,18 +6,19 @@ import functools
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from simaccel.errors import WorkloadError
+from simaccel.errors import UnsupportedError, WorkloadError
 from simaccel.graph import Tensor, evaluate, inputs_behind
 from simaccel.limits import MAX_SHAPE_VALUES
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+CONTRIB = "com.microsoft"  # the domain of onnxruntime's own operators
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,13 @@ class Subgraph:
         return self.build(*inputs)
 
 
+@dataclass(frozen=True, eq=False)
+class TensorSequence:
+    """An ONNX sequence, which exists only while the model is read."""
+
+    tensors: tuple[Tensor, ...]
+
+
 @dataclass(frozen=True)
 class Binding:
     function: Callable[..., Any]
@@ -48,6 +56,17 @@ class Binding:
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+    def call(self, inputs: Sequence[Any], arguments: dict[str, Any], node: OnnxNode) -> Sequence[Any]:
+        """One result for each output."""
+        parameters = self.signature.parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        if not takes_any and (unknown := arguments.keys() - parameters.keys()):
+            raise UnsupportedError(f"the attribute {min(unknown)!r} is not supported")
+        if "node" in parameters:
+            arguments["node"] = node
+        results = self.function(*inputs, **arguments)
+        return results if isinstance(results, list | tuple) else [results]
 
 
 _BINDINGS: dict[tuple[str, str], Binding] = {}

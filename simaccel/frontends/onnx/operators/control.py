@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from simaccel import ops
 from simaccel.dtypes import DType
 from simaccel.errors import UnsupportedError, WorkloadError, expect
-from simaccel.frontends.onnx.registry import OnnxNode, Subgraph, is_static, known, onnx_operator
+from simaccel.frontends.onnx.registry import OnnxNode, Subgraph, TensorSequence, is_static, known, onnx_operator
 from simaccel.graph import Tensor, branch, constant, loop
 from simaccel.ops.control import empty_stacks, stand_in
 from simaccel.ops.requirements import require
 
 _ENDLESS = 2**31 - 1  # exporters give a `while` loop the largest integer as its trip count
+_MOST_UNROLLED = 4096  # rounds
 
 
 @onnx_operator("If")
@@ -22,6 +24,8 @@ def if_(flag: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequen
 
     def side(body: Subgraph) -> tuple[Tensor, ...]:
         results = tuple(body())
+        if any(isinstance(result, TensorSequence) for result in results):
+            raise UnsupportedError("a sequence cannot depend on computed data")
         shapes.append([result.shape for result in results])
         return results
 
@@ -39,7 +43,42 @@ def _is_true(flag: Tensor) -> bool:
 
 
 @onnx_operator("Loop")
-def loop_(trips: Tensor | None, going: Tensor | None, *state: Tensor, body: Subgraph) -> list[Tensor]:
+def loop_(trips: Tensor | None = None, going: Tensor | None = None, *state: Any, body: Subgraph) -> list[Any]:
+    """A loop of the program if it can be one. It cannot if its rounds differ in their shapes."""
+    if any(isinstance(part, TensorSequence) for part in state):
+        refusal: WorkloadError = UnsupportedError("the length of a sequence depends on computed data")
+    else:
+        try:
+            return _rolled(trips, going, state, body)
+        except WorkloadError as error:
+            refusal = error
+    if (results := _unrolled(trips, going, state, body)) is None:
+        raise refusal
+    return results
+
+
+def _unrolled(trips: Tensor | None, going: Tensor | None, state: Sequence[Any], body: Subgraph) -> list[Any] | None:
+    """The body once for each round. None unless the rounds are known ahead of time."""
+    if not is_static(trips):
+        return None
+    going = constant(True) if going is None else going
+    rows = []
+    for index in range(_ENDLESS if trips is None else known(trips).item()):
+        if not is_static(going):
+            return None
+        if not known(going).item():
+            break
+        if index == _MOST_UNROLLED:
+            raise UnsupportedError(f"its rounds differ in their shapes, and are more than {_MOST_UNROLLED:,}")
+        going, *results = body(constant(index, DType.INT64), going, *state)
+        state, row = results[: len(state)], results[len(state) :]
+        rows.append(row)
+    if not rows and len(body.proto.output) > 1 + len(state):
+        return None
+    return [*state, *map(ops.stack, zip(*rows))]
+
+
+def _rolled(trips: Tensor | None, going: Tensor | None, state: Sequence[Tensor], body: Subgraph) -> list[Tensor]:
     """Stacked outputs have a row for each trip, so a loop that has them must not stop early."""
     true, kept = constant(True), len(state)
     stacked = len(body.proto.output) > 1 + kept

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from simaccel import ops
 from simaccel.dtypes import DType
 from simaccel.errors import expect
 from simaccel.frontends.onnx.operators import layers
-from simaccel.frontends.onnx.registry import OnnxNode, bindings, onnx_operator
+from simaccel.frontends.onnx.registry import CONTRIB, OnnxNode, bindings, onnx_operator
 from simaccel.frontends.onnx.types import onnx_dtype
 from simaccel.graph import Tensor, fold
 from simaccel.ops.math import widen
 from simaccel.ops.quantization import subtract_zero_point
 
-_CONTRIB = "com.microsoft"
-
 
 @onnx_operator("QuantizeLinear")
-@onnx_operator("QuantizeLinear", domain=_CONTRIB)
+@onnx_operator("QuantizeLinear", domain=CONTRIB)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -39,7 +38,7 @@ def quantize_linear(
 
 
 @onnx_operator("DequantizeLinear")
-@onnx_operator("DequantizeLinear", domain=_CONTRIB)
+@onnx_operator("DequantizeLinear", domain=CONTRIB)
 def dequantize_linear(
     x: Tensor, scale: Tensor, zero_point: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
@@ -69,6 +68,19 @@ def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: T
     return ops.matmul(subtract_zero_point(a, _rows(a_zero)), subtract_zero_point(b, b_zero))
 
 
+@onnx_operator("MatMulIntegerToFloat", domain=CONTRIB)
+def matmul_integer_to_float(
+    a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, a_zero: Any = None, b_zero: Any = None, bias: Any = None
+) -> Tensor:
+    return ops.matmul(ops.dequantize(a, a_scale, a_zero), ops.dequantize(b, b_scale, b_zero), bias)
+
+
+@onnx_operator("DynamicQuantizeMatMul", domain=CONTRIB)
+def dynamic_quantize_matmul(a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Any = None, bias: Any = None) -> Tensor:
+    codes, scale, zero = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
+
+
 @onnx_operator("ConvInteger")
 def conv_integer(x: Tensor, w: Tensor, x_zero: Any = None, w_zero: Any = None, **attributes: Any) -> Tensor:
     return layers.conv(subtract_zero_point(x, x_zero), subtract_zero_point(w, w_zero, axis=0), **attributes)
@@ -90,7 +102,7 @@ def qlinear_conv(*inputs: Tensor, **attributes: Any) -> Tensor:
     return _requantize(total, scale, zero, x)
 
 
-@onnx_operator("QGemm", domain=_CONTRIB)
+@onnx_operator("QGemm", domain=CONTRIB)
 def qgemm(*inputs: Any, alpha: float = 1, transA: int = 0, transB: int = 0) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, c, scale, zero = inputs + (None,) * (9 - len(inputs))
     real = ops.dequantize(a, a_scale, a_zero), ops.dequantize(b, b_scale, b_zero, axis=1 - transB)
@@ -99,31 +111,49 @@ def qgemm(*inputs: Any, alpha: float = 1, transA: int = 0, transB: int = 0) -> T
     return total if scale is None else _requantize(total, scale, zero, a)
 
 
-def _float_form(node: OnnxNode) -> Callable[..., Any]:
-    return bindings()["", node.op_type.removeprefix("QLinear")].function
+def _float_form(node: OnnxNode, opset: int = 13) -> Callable[..., Tensor]:
+    """The standard operator that a QLinear one stands for."""
+    plain = replace(node, op_type=node.op_type.removeprefix("QLinear"), opset=opset)
+    return lambda *inputs, **attributes: bindings()["", plain.op_type].call(inputs, attributes, plain)[0]
 
 
-@onnx_operator("QLinearAdd", "QLinearMul", domain=_CONTRIB)
+@onnx_operator("QLinearAdd", "QLinearMul", domain=CONTRIB)
 def qlinear_binary(*inputs: Any, node: OnnxNode) -> Tensor:
     real = _float_form(node)(ops.dequantize(*inputs[:3]), ops.dequantize(*inputs[3:6]))
     return _requantize(real, inputs[6], inputs[7] if inputs[7:] else None, inputs[0])
 
 
-@onnx_operator("QLinearSigmoid", "QLinearLeakyRelu", "QLinearGlobalAveragePool", domain=_CONTRIB)
+@onnx_operator(
+    "QLinearSigmoid",
+    "QLinearLeakyRelu",
+    "QLinearSoftmax",
+    "QLinearAveragePool",
+    "QLinearGlobalAveragePool",
+    domain=CONTRIB,
+)
 def qlinear_unary(
     x: Tensor, x_scale: Tensor, x_zero: Any, scale: Tensor, zero: Any = None, *, node: OnnxNode, **attributes: Any
 ) -> Tensor:
     expect(not attributes.pop("channels_last", 0), "channels_last is not supported")
-    return _requantize(_float_form(node)(ops.dequantize(x, x_scale, x_zero), **attributes), scale, zero, x)
+    form = _float_form(node, attributes.pop("opset", 13))
+    return _requantize(form(ops.dequantize(x, x_scale, x_zero), **attributes), scale, zero, x)
 
 
-@onnx_operator("QLinearConcat", domain=_CONTRIB)
+@onnx_operator("QLinearWhere", domain=CONTRIB)
+def qlinear_where(condition: Tensor, *inputs: Tensor) -> Tensor:
+    scale, zero = inputs[6:]
+    return _requantize(
+        ops.where(condition, ops.dequantize(*inputs[:3]), ops.dequantize(*inputs[3:6])), scale, zero, zero
+    )
+
+
+@onnx_operator("QLinearConcat", domain=CONTRIB)
 def qlinear_concat(scale: Tensor, zero: Tensor, *inputs: Tensor, axis: int, node: OnnxNode) -> Tensor:
     parts = (ops.dequantize(*inputs[first : first + 3]) for first in range(0, len(inputs), 3))
     return _float_form(node)(*(_requantize(part, scale, zero, zero) for part in parts), axis=axis)
 
 
-@onnx_operator("MatMulNBits", domain=_CONTRIB)
+@onnx_operator("MatMulNBits", domain=CONTRIB)
 def matmul_n_bits(
     a: Tensor,
     packed: Tensor,
