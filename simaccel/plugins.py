@@ -26,7 +26,7 @@ def load_plugins(files: Iterable[str | Path] | str | Path = ()) -> None:
         _load_file(Path(file))
 
 
-def place_of(error: Exception, path: Path) -> str:
+def place_of(error: BaseException, path: Path) -> str:
     """A user's script and, if the error came through it, its innermost line."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
     return f"{path}, line {lines[-1]}" if lines else str(path)
@@ -57,6 +57,6 @@ def _load_file(path: Path) -> None:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         del sys.modules[name]
         raise SimaccelError(f"the plugin {place_of(error, path)}: {type(error).__name__}: {error}") from error

@@ -22,6 +22,7 @@ def llm(
     batch: options.Batch = None,
     chips: options.Chips = None,
     settings: options.Set = None,
+    dim: options.Dim = None,
     precision: options.Precision = None,
     exact: options.Exact = False,
     check: options.Check = False,
@@ -42,12 +43,12 @@ def llm(
     hw = options.hardware(config, settings, plugin)
     with progress_bar() as progress:
         from simaccel.array_files import write_arrays
-        from simaccel.llm import simulate_llm
+        from simaccel.explore.workloads import load_once
+        from simaccel.llm import load_llm
 
-        result = simulate_llm(
-            model,
-            hw,
-            **options.dimensions(None, prompt=prompt, generate=generate, batch=batch, chips=chips),
+        result = load_once(
+            load_llm(model),
+            dims=options.dimensions(dim, prompt=prompt, generate=generate, batch=batch, chips=chips),
             precision=precision,
             inputs=options.arrays(given) or ({} if output else None),
             check=check,
@@ -55,8 +56,7 @@ def llm(
             seed=seed,
             mapping=mapping,
             keep_runs=bool(report),
-            progress=progress,
-        )
+        ).run(hw, progress)
         progress("writing", None)
         if output:
             result.notes += write_arrays(output, result.outputs)

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
 
 from simaccel import llm
@@ -72,7 +73,13 @@ def _constraint(text: str) -> str:
 
 def _as_typed(value: Any) -> str:
     """A value from YAML or Python, as it would follow `--set KEY=`."""
-    return os.fspath(value).strip() if isinstance(value, str | os.PathLike) else json.dumps(value, default=float)
+    return os.fspath(value).strip() if isinstance(value, str | os.PathLike) else json.dumps(value, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise ValueError("must be a name, a path or a plain value, since it goes into results.csv")
+    return value.tolist()
 
 
 def _listed(value: Any) -> Any:
@@ -195,7 +202,7 @@ def _validate(data: Mapping[str, Any], origin: str) -> Study:
 
 def _read(path: Path) -> dict[str, Any]:
     """The file's keys, with its paths made to start from the present folder rather than from its own."""
-    data = read_yaml(path, SimaccelError)
+    data = read_yaml(path, SimaccelError, needs_values=True)
     if not isinstance(data, dict):
         raise SimaccelError(f"{path} must be a mapping with keys such as `workloads` and `vary`")
     for key, value in data.items():

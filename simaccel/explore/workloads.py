@@ -21,7 +21,8 @@ class Loaded(NamedTuple):
 
     def run(self, config: Config | None, progress: Progress = silent) -> Result:
         simulate = llm.simulate_llm if isinstance(self.source, llm.LanguageModel) else api.simulate
-        return simulate(self.source, config or api.default_config(self.source), progress=progress, **self.options)
+        config = api.default_config(self.source) if config is None else config
+        return simulate(self.source, config, progress=progress, **self.options)
 
 
 def load_once(

@@ -10,7 +10,7 @@ from typing import Any
 
 from simaccel.dtypes import DType
 from simaccel.errors import WorkloadError
-from simaccel.files import file_of, is_script
+from simaccel.files import file_of, is_script, is_trace_file
 from simaccel.frontends.builders import BUILT_INS, build_built_in, build_from_file, expect_no_dims
 from simaccel.frontends.inputs import sample_inputs
 from simaccel.frontends.precision import Precision, apply_precision, parse_precision
@@ -64,6 +64,8 @@ def _load(spec: Any, dims: Mapping[str, int], inputs: Mapping[str, Any], seed: i
         from simaccel.frontends.onnx import load_onnx
 
         return load_onnx(spec, dims=dims, inputs=inputs)
+    if is_trace_file(text):
+        raise WorkloadError(f"{text} is a trace, which holds commands and no graph: read it with `read_trace`")
     if is_script(text):
         file = file_of(text)
         return build_from_file(Path(file), text[len(file) + 1 :] or "build", dims)

@@ -60,7 +60,7 @@ def _users_code(path: Path) -> Iterator[None]:
     sys.path.insert(0, folder)
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # or its sys.exit(0) would pass for a run that went well
         place = place_of(error, path)
         if isinstance(error, SimaccelError):
             raise type(error)(f"{place}: {error}") from error

@@ -236,6 +236,8 @@ def load_llm(spec: str | os.PathLike[str] | LanguageModel) -> LanguageModel:
     """A model from a `config.json`, a folder that holds one, or a built-in name. No weight is read."""
     if isinstance(spec, LanguageModel):
         return spec
+    if not isinstance(spec, str | os.PathLike):
+        raise WorkloadError(f"a language model is a name or a path, not a {type(spec).__name__}")
     path = Path(spec, "config.json") if os.path.isdir(spec) else Path(spec)
     built_in = None if os.path.isfile(path) else _built_in(spec)
     if built_in:

@@ -271,3 +271,16 @@ def test_a_check_that_would_not_fit_is_refused_though_the_values_would(simaccel,
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=4 * result_bytes))
     assert simaccel("run gemm:m=512,n=512,k=2 --output y.npz").status == 0
     assert "checking gemm" in simaccel("run gemm:m=512,n=512,k=2 --check").err
+
+
+@pytest.mark.parametrize("line", ["run stops.py", f"run {GEMM} --plugin stops.py"])
+@pytest.mark.parametrize("status", [0, "no such model"])
+def test_a_script_that_exits_is_no_finished_run(simaccel, line, status):
+    Path("stops.py").write_text(f"import sys\nsys.exit({status!r})")
+    outcome = simaccel(line)
+    assert outcome.status == 2 and "stops.py, line 2" in outcome.err
+
+
+def test_a_language_model_takes_its_sizes_as_dimensions_too(simaccel):
+    result = simaccel("llm gpt2 --dim prompt=3 --generate 1 --precision int8 --json").json
+    assert (result["prompt"], result["generate"]) == (3, 1)

@@ -79,7 +79,8 @@ def test_a_files_paths_start_from_its_folder_and_keywords_add_to_it(tmp_path):
         ("workloads: [a]\nconstraints: [area = 4]", "'area = 4'"),
         ("workloads: [a]\nobjectives: [speed]", "'speed'"),
         ("config: edge", "workloads is missing"),
-        ("workloads: [a]\nconfig:", "config has no value"),
+        ("workloads: [a]\nconfig: null", "config has no value"),
+        ("workloads: [a]\nset:\n  dma:", "line 3: 'dma' has no value"),
         ("- a", "must be a mapping"),
     ],
 )
@@ -87,3 +88,10 @@ def test_a_bad_study_is_refused(tmp_path, text, message):
     (tmp_path / "s.yaml").write_text(text)
     with pytest.raises(sa.SimaccelError, match=rf"s\.yaml.*{message}"):
         sa.load_study(tmp_path / "s.yaml")
+
+
+def test_numpys_values_keep_their_kind():
+    study = sa.load_study(workloads="a", vary={"batch": np.arange(1, 3), "dram.hashed": [np.True_]})
+    assert study.vary == {"batch": ["1", "2"], "dram.hashed": ["true"]}
+    with pytest.raises(sa.SimaccelError, match="a name, a path"):
+        sa.load_study(workloads="a", config=sa.load_config("tiny"))
