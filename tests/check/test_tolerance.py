@@ -192,10 +192,10 @@ def check_model(text, x, spoil=lambda y: y, **constants):
 
 
 def test_onnxruntime_may_keep_float32_between_steps_on_float16():
-    text = "g (float16[4000] x) => (float16[4000] y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
-    x, constants = normal(4000).astype(np.float16), {"s": np.float16(0.0297), "z": np.uint8(128)}
-    assert check_model(text, x, **constants).passed
-    assert not check_model(text, x, lambda y: y + constants["s"], **constants).passed
+    text = "g (float16[4000] x) => (float16[4000] y) { q = Div(x, step) y = Floor(q) }"
+    x, step = normal(4000).astype(np.float16), np.float16(0.0297)
+    assert check_model(text, x, step=step).passed
+    assert not check_model(text, x, lambda y: y + 1, step=step).passed
 
 
 def test_onnxruntime_may_give_a_nan_any_code():

@@ -199,3 +199,12 @@ def test_a_kernel_far_larger_than_the_image_costs_no_more_than_one_that_fits(op_
     assert (
         sa.simulate(huge, "edge").cycles == sa.simulate(one_node(op_type, [x], kernel_shape=[7, 7])[0], "edge").cycles
     )
+
+
+def test_float16_is_quantised_from_an_unrounded_quotient():
+    x = normal(np.random.default_rng(0), 2000).astype(np.float16)
+    assert_agrees(*one_node("QuantizeLinear", [x], [np.float16(0.0297), np.int8(3)]), atol=0)
+
+
+def test_celu_keeps_a_scalar_a_scalar():
+    assert_agrees(*one_node("Celu", [np.array(-1, np.float32)], alpha=2.0))

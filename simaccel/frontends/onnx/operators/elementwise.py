@@ -139,6 +139,12 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return ops.leaky_relu(x, alpha)
 
 
+@onnx_operator("Celu")
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """The standard's function body turns a scalar into a vector."""
+    return (alpha * ops.elu(widen(x) / alpha)).astype(x.dtype)
+
+
 @onnx_operator("Selu")
 def selu(x: Tensor, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Tensor:
     return ops.selu(x, alpha, gamma)
