@@ -133,8 +133,7 @@ class TraceReader:
         for key in mapping:
             if key not in needed and key not in allowed:
                 self._line = mapping.line_of(key)
-                hint = "; put quotes around an expression that has a comma" if mapping[key] is None else ""
-                raise WorkloadError(f"unknown key {key!r}{did_you_mean(key, [*needed, *allowed], '; {}') or hint}")
+                raise WorkloadError(f"unknown key {key!r}{did_you_mean(key, [*needed, *allowed], '; {}')}")
         for key in needed:
             if mapping.get(key) is None:
                 self._line = mapping.line

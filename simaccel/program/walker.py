@@ -30,6 +30,7 @@ class Chunk(NamedTuple):
     address: np.ndarray  # [run, operand], in bits from the start of its memory; for a position, its first value
     flag: np.ndarray  # whether it accumulates; for a copy, the id of the run whose read it shares, or its own
     weight: np.ndarray  # how many runs it stands for, where loops are shortened
+    mark: np.ndarray  # 1 + a loop's number after each step of its sample, the negative of that before the first, or 0
     wait_start: np.ndarray  # run i waits for wait_on[wait_start[i] : wait_start[i + 1]]
     wait_on: np.ndarray  # ids; waits that an earlier run on the same engine has made already are left out
 
@@ -44,6 +45,7 @@ class Shortcut(NamedTuple):
     sample: int
     skip: int
     resume: int
+    step: int = 1  # rounds after which shapes and slots repeat
     spread: bool = False
 
 
@@ -59,8 +61,8 @@ class _State(NamedTuple):
     group: np.ndarray  # by command
 
 
-_PC, _NEXT_ID, _LAST_READ, _SCALARS_USED, _ROWS, _SUBJECT, _LOW, _HIGH, _OPERAND = range(9)
-_ROUNDS, _ENDED, _ROUND, _SAMPLE, _SKIP, _RESUME, _SPREAD = range(7)
+_PC, _NEXT_ID, _LAST_READ, _SCALARS_USED, _ROWS, _SUBJECT, _LOW, _HIGH, _OPERAND, _MARK = range(10)
+_ROUNDS, _ENDED, _ROUND, _SAMPLE, _SKIP, _RESUME, _STEP, _SPREAD = range(8)
 _DONE, _FULL, _AT_READ, _AT_LABEL, _OUTSIDE, _BAD_SHAPE, _BAD_MULTICAST, _ENDLESS = range(8)
 _FAR = 2.0**62
 
@@ -180,6 +182,8 @@ def _begin_round(state: _State, number: int, index: int) -> int:
     """Begin a loop's round `index`, or the one that a shortcut leads to. Returns the value of the loop's variable."""
     loop, share = state.loop[number], 1
     if loop[_SKIP] and loop[_RESUME] < loop[_ROUNDS]:
+        if loop[_SAMPLE] <= index <= loop[_SKIP] and (index - loop[_SAMPLE]) % loop[_STEP] == 0:
+            state.cursor[_MARK] = ~number if index == loop[_SAMPLE] else number + 1
         index = loop[_RESUME] if index == loop[_SKIP] else index
         if loop[_SAMPLE] <= index < loop[_SKIP]:
             share = (loop[_RESUME] - loop[_SAMPLE]) // (loop[_SKIP] - loop[_SAMPLE])
@@ -207,6 +211,7 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
             for run in range(first, first + row[t.CORES]):
                 register[0] = out.core[run] = row[t.FIRST_CORE] + run - first
                 out.command[run], out.weight[run] = subject, state.weight[-1]
+                out.mark[run], cursor[_MARK] = cursor[_MARK], 0
                 _derive(code.field, code.term, register, derived)
                 fault = _place(columns, code, state, out, run, field)
                 if fault != _DONE:
@@ -266,7 +271,7 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
 def _room(tables: Tables, rows: int, waits: int) -> Chunk:
     shapes = [rows, rows, *[(rows, tables.rank)] * 3, (rows, tables.width), rows]
     by_run = (np.zeros(shape, np.int64) for shape in shapes)
-    return Chunk._make((0, *by_run, np.zeros(rows), np.zeros(rows + 1, np.int64), np.zeros(waits, np.int64)))
+    return Chunk._make((0, *by_run, np.zeros(rows), *(np.zeros(n, np.int64) for n in (rows, rows + 1, waits))))
 
 
 class Walker:
@@ -297,7 +302,7 @@ class Walker:
         for loop, shortcut in (shortcuts or {}).items():
             loops[tables.number[loop], _SAMPLE:] = shortcut
         self._state = _State(
-            cursor=np.array([0, 0, -1, 0, 0, 0, 0, 0, 0], np.int64),
+            cursor=np.array([0, 0, -1, 0, 0, 0, 0, 0, 0, 0], np.int64),
             register=np.zeros(tables.registers, np.int64),
             loop=loops,
             weight=np.ones(len(tables.loops) + 1),

@@ -40,7 +40,6 @@ def time_program(
     from simaccel.timing.shortcuts import Planner
 
     tables = tables or Tables(program)
-    demands = Demands(tables, hw, record.indices if record else None)
     plan = Planner(tables, hw, record, exact)
     scalars = record.scalars if record and tables.is_steered else None
 
@@ -50,11 +49,14 @@ def time_program(
                 progress(min(chunk.first / max(plan.runs, 1), 1))
             yield chunk
 
-    accounts = Accounts(demands, keep_runs)
-    machine = Machine(demands, chunks(), accounts.retire, plan.thinning)
-    machine.run_to_end()
-    timing = accounts.close(machine.memory, plan.thinning)
-    timing.notes = list(notes(demands, timing, accounts.timed_commands, plan.thinning, record))
+    timing = None
+    while timing is None or plan.lengthen(timing.doubt):
+        demands = Demands(tables, hw, record.indices if record else None)
+        accounts = Accounts(demands, keep_runs, bool(plan.shortcuts))
+        machine = Machine(demands, chunks(), accounts.retire, plan.thinning)
+        machine.run_to_end()
+        timing = accounts.close(machine.memory, plan.thinning)
+        timing.notes = list(notes(demands, timing, accounts.timed_commands, plan.thinning, record))
     if progress:
         progress(1.0)
     return timing

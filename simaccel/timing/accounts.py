@@ -11,7 +11,7 @@ from dataclasses import fields
 
 import numpy as np
 
-from simaccel.errors import ProgramError
+from simaccel.errors import WorkloadError
 from simaccel.hardware import costs
 from simaccel.hardware.dram import BankedDram
 from simaccel.program import tables as t
@@ -19,15 +19,17 @@ from simaccel.program.commands import DRAM, Command, Scatter, Vector
 from simaccel.timing.blocks import Block
 from simaccel.timing.critical_path import BUSY, LAST_FILLED, OCCUPIED, UNFED, attribute, tally
 from simaccel.timing.demands import Demands, MatrixWork, VectorWork, dtype_of, work_of
+from simaccel.timing.doubt import Samples
 from simaccel.timing.dram import RUN_BYTES, BankedMemory
 from simaccel.timing.fabric import CAUSE, END, NEVER, RELEASED, START
 from simaccel.timing.result import EngineTiming, LayerTiming, Runs, Timing, Work
 
 _NEARBY = 16  # commands before and after a transfer that may be using the DRAM with it
+_CONTENDED = ("dram_bandwidth", "dram_latency", "bank_conflicts", "interconnect", "host")
 
 
 class Accounts:
-    def __init__(self, demands: Demands, keep_runs: bool) -> None:
+    def __init__(self, demands: Demands, keep_runs: bool, is_sampled: bool) -> None:
         self.tables, self.hw, self._causes = demands.tables, demands.hw, demands.causes
         commands, engines = self.tables.commands, self.hw.cores * len(self.tables.queues)
         self._layers = {layer: number for number, layer in enumerate(dict.fromkeys(c.layer for c in commands))}
@@ -42,9 +44,8 @@ class Accounts:
         self._available = 1.0  # the part of its time in which the DRAM is not refreshing
         if isinstance(dram := self.hw.dram, BankedDram):
             self._available -= dram.device.timing.refresh_stall / dram.device.timing.REFI
-        self._clock: list[tuple[int, float]] = [
-            (0, 0)
-        ]  # timed cycles against extrapolated ones, where the weight changes
+        self._clock: list[tuple[int, float]] = [(0, 0)]  # timed cycles and extrapolated ones, where weights change
+        self._samples = Samples() if is_sampled else None
         self._runs: list[Runs] | None = [] if keep_runs else None
 
     def retire(self, block: Block, times: np.ndarray) -> int:
@@ -57,6 +58,9 @@ class Accounts:
             *runs, layer, demand.pipe[sort] / self._available, _NEARBY * self.tables.cores, frontier, self._cycles
         )
         stretched = self._clock[-1][1] + np.cumsum(np.diff(frontier) * weight.astype(float))
+        if self._samples:
+            ends = times[END, (block.first + np.arange(len(sort))) % times.shape[1]] * (elements > 0)[sort]
+            self._samples.add(block.mark, np.append(self._clock[-1][1], stretched), frontier, ends)
         changes = np.flatnonzero(np.diff(weight, append=-1))
         self._clock += zip(frontier[changes + 1].tolist(), stretched[changes].tolist())
         self._frontier = int(frontier[-1])
@@ -64,7 +68,7 @@ class Accounts:
         timed, repeats = np.bincount(sort), np.bincount(sort, weight)
         self._magnitude += repeats @ (elements + demand.traffic.sum(1) + demand.link_bytes)
         if self._magnitude > 2.0**62 or max(stretched[-1], repeats.max()) > 2.0**52:
-            raise ProgramError("the program's cycles, bytes or MACs are too many to count in 64 bits")
+            raise WorkloadError("the program's cycles, bytes or MACs are too many to count in 64 bits")
         for total, counts in zip(self._counts, (elements > 0, elements, demand.link_bytes, *demand.traffic.T)):
             np.add.at(total, demand.command, counts * repeats.astype(np.int64))
         self.timed_commands += int(timed @ (elements > 0))
@@ -153,6 +157,9 @@ class Accounts:
             )
         timing.ideal_matrix_cycles = min(timing.ideal_matrix_cycles, total)
         timing.engines = self._engines(total, stretch(self._engine_totals[LAST_FILLED]))
+        if self._samples and total:
+            contended = sum(timing.causes[cause] for cause in _CONTENDED) / total
+            timing.doubt = self._samples.standard_error(contended) / total
         timing.extrapolated = timing.commands > self.timed_commands or thinning > 1
         if memory is not None:
             scale = thinning * self._pipe / self._timed_pipe if self._timed_pipe else 1

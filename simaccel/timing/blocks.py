@@ -25,6 +25,7 @@ class Block:
     core: np.ndarray
     engine: np.ndarray
     weight: np.ndarray
+    mark: np.ndarray
     sort: np.ndarray
     demand: Demand
     streams: np.ndarray  # for banked DRAM: each run's read and then its write
@@ -89,7 +90,8 @@ def make_block(demands: Demands, chunk: Chunk) -> Block:
     engine = chunk.core * len(demands.tables.queues) + table[chunk.command, t.QUEUE]
     weight = chunk.weight.round().astype(np.int64)
     streams = streams.reshape(-1, streams.shape[2])
-    return Block(chunk.first, chunk.command.copy(), chunk.core.copy(), engine, weight, sort, demand, streams)
+    command, core, mark = chunk.command.copy(), chunk.core.copy(), chunk.mark.copy()
+    return Block(chunk.first, command, core, engine, weight, mark, sort, demand, streams)
 
 
 @kernel(_nrt=False)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from simaccel.hardware.dram import BankedDram
 from simaccel.program.commands import Indexed, Record
 from simaccel.timing.demands import Demands, VectorWork, work_of
+from simaccel.timing.doubt import MOST_DOUBT
 from simaccel.timing.result import Timing
 
 
@@ -17,8 +18,9 @@ def notes(demands: Demands, timing: Timing, timed_commands: int, thinning: int, 
     if thinning > 1:
         yield f"Large transfers were extrapolated from 1 in {thinning} DRAM channels; --exact times them all."
     if timing.commands > timed_commands:
+        uneven = "The samples were not steady, so the cycles may be over 1% off. " * (timing.doubt > MOST_DOUBT)
         yield (
-            f"Long loops were extrapolated: {timed_commands:,} of {timing.commands:,} commands were timed. "
+            f"Long loops were extrapolated: {timed_commands:,} of {timing.commands:,} commands were timed. {uneven}"
             "Counts of commands, MACs and bytes are exact; --exact times every command."
         )
     if record is None and demands.tables.is_steered:

@@ -82,5 +82,6 @@ class Timing(Work):
     cache_hit_bytes: int | None = None  # with a cache
     cache_miss_bytes: int | None = None
     extrapolated: bool = False
+    doubt: float = 0.0  # the standard error of extrapolating, as a share of `cycles`
     notes: list[str] = field(default_factory=list)
     runs: Runs | None = None

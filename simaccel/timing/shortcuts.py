@@ -16,22 +16,23 @@ import numpy as np
 
 from simaccel.hardware import Hardware, costs
 from simaccel.hardware.dram import BankedDram
-from simaccel.integers import ceil_div
 from simaccel.program import tables as t
 from simaccel.program.commands import Branch, Command, Copy, Indexed, Item, Label, Loop, Read, Record, flatten
 from simaccel.program.expr import CORE, Derived, Expr, Index, Variable, bounds
 from simaccel.program.tables import Tables
 from simaccel.program.walker import Chunk, Shortcut
 from simaccel.timing.demands import Demands
+from simaccel.timing.doubt import MOST_DOUBT
 from simaccel.timing.thinning import choose_thinning
 
 # Effort is the host's time, in runs.
 _WORTH_SAVING = 2000
 _LEAST_SAMPLE = 100
-# What all of a program's samples should come to, where rounds differ by their addresses or as cores drift apart.
-_BANKED_SAMPLES, _MULTICORE_SAMPLES = 24_000, 120_000
+# What all of a program's samples should come to: at least, as cores drift apart, and where a cache recalls old rounds.
+_SAMPLES, _MULTICORE_SAMPLES, _CACHED_SAMPLES = 24_000, 120_000, 200_000
+_MOST_EFFORT = 1_000_000  # that longer samples may come to
 _LONG_ROUND = 2**18  # bytes, over which it matters little what rows the round before left open
-_BURSTS_A_RUN = 200
+_BURSTS_A_RUN, _LINES_A_RUN = 200, 200
 _REFRESH_ERROR = 0.003  # the most that one refresh more or less may change a sample by
 _NEIGHBOURS = 12  # items on either side of a loop that may overlap it
 _MOST_CELLS = 2**23
@@ -107,12 +108,30 @@ class Planner:
             self._rounds[loop.index] = (bounds(loop.rounds)[1] if known else _MOST_CELLS + 1) if varies else rounds
             self._typical[loop.index] = max(rounds - 1, 0) // 2
         self._loads: dict[object, _Load] = {}
+        self._care = 1.0  # a factor on the samples' lengths
         self._long_loops = sum(rounds > 3 for rounds in self._rounds.values())
         if self._long_loops and not exact:
             self._estimate_commands()
-            self._plan(tables.program.body, 1)
-        self.runs = self._count(tables.program.body)
-        self.thinning = choose_thinning(hw, self._load(tables.program.body).size, self.runs) if self._loads else 1
+        self._plan_all()
+
+    def _plan_all(self) -> None:
+        body, self.shortcuts = self.tables.program.body, {}
+        if self._loads:
+            self._plan(body, 1)
+        self.runs, load = self._count(body), self._load(body) if self._loads else _Load()
+        self.thinning = choose_thinning(self.hw, load.size, self.runs)
+        self._effort = self.runs + (load.effort - self.runs) / self.thinning
+
+    def lengthen(self, doubt: float) -> bool:
+        """Plan longer samples if those that were timed left too much doubt, and tell whether they are worth timing."""
+        care, factor = self._care, min(max(2 * (doubt / MOST_DOUBT) ** 2, 4), _MOST_EFFORT / max(self._effort, 1))
+        before = self.runs
+        while doubt > MOST_DOUBT and factor >= 2:
+            self._care, factor = care * factor, factor / 2
+            self._plan_all()
+            if self._effort <= _MOST_EFFORT:
+                return self.runs > before
+        return False
 
     @property
     def _banked(self) -> bool:
@@ -122,7 +141,8 @@ class Planner:
         return branch.if_true if _evaluate(branch.condition, self._typical) > 0 else branch.if_false
 
     def _kept(self, loop: Loop) -> int:
-        rounds, (_, skip, resume, _) = int(_evaluate(loop.rounds, self._typical)), self.shortcuts.get(loop, (0,) * 4)
+        rounds = int(_evaluate(loop.rounds, self._typical))
+        _, skip, resume, *_ = self.shortcuts.get(loop, (0, 0, 0))
         return rounds - (resume - skip) if rounds > resume else max(rounds, 0)
 
     def _count(self, items: Sequence[Item]) -> int:
@@ -145,7 +165,7 @@ class Planner:
         self._typical[CORE] = 0
         rows, none, address = np.arange(count), np.zeros_like(shape), np.zeros((count, tables.width), np.int64)
         copies = np.array([isinstance(command, Copy) for command in tables.commands])
-        chunk = Chunk(0, rows, core, shape.clip(0), none, none, address, rows * copies, rows, rows, rows)
+        chunk = Chunk(0, rows, core, shape.clip(0), none, none, address, rows * copies, *[rows] * 4)
         demand = Demands(tables, hw, estimating=True)(chunk)
         burst = hw.dram.burst_bytes if isinstance(hw.dram, BankedDram) else math.inf
         size = (demand.traffic * (tables.columns.operand[:, :, t.MEMORY] == 0)).sum(1)
@@ -153,7 +173,7 @@ class Planner:
         cores = np.array([len(command.cores) for command in tables.commands])
         cycles = np.maximum(demand.asks["alone"], demand.pipe * cores) + demand.asks["setup"]
         cycles = np.maximum(cycles, costs.issue_cycles(hw, tables.columns.command[:, t.RANK]))
-        efforts = cores * (1 + bursts / _BURSTS_A_RUN + (size / 1024 if hw.cache else 0))
+        efforts = cores * (1 + bursts / _BURSTS_A_RUN + (1 + size / hw.cache.line / _LINES_A_RUN if hw.cache else 0))
         for command, *figures in zip(tables.commands, efforts.tolist(), (size * cores).tolist(), cycles.tolist()):
             lanes = Counter({(command.queue, command.cores): figures[2]})
             self._loads[command] = _Load(1, figures[0], figures[1], lanes, lanes)
@@ -192,10 +212,11 @@ class Planner:
 
     def _budget(self, loop: Loop) -> float:
         is_multicore = any(len(cores) > 1 for _, cores in self._loads[loop].cycles)
-        return (_MULTICORE_SAMPLES if is_multicore else _BANKED_SAMPLES * self._banked) / self._long_loops
+        samples = _CACHED_SAMPLES if self.hw.cache else _MULTICORE_SAMPLES if is_multicore else _SAMPLES
+        return samples / self._long_loops
 
     def _shortcut(self, loop: Loop, neighbours: Sequence[Item], repeats: int) -> Shortcut | None:
-        inside, load, rounds = list(flatten([loop])), self._loads[loop], self._rounds[loop.index]
+        inside, load = list(flatten([loop])), self._loads[loop]
         if any(isinstance(item, self._recorded) for item in inside):
             return None
         (queue, cores), period = load.cycles.most_common(1)[0]
@@ -212,8 +233,8 @@ class Planner:
         if sum(own.cycles.values()) < period / 4:  # nothing waits for the buffers that rotate with this loop
             depth = min(depth, 1)
         depth = max(depth, round(max((wait.distance for wait in waits), default=1) * len(commands) / load.runs))
-        depth = max(depth, isinstance(loop.until, Expr))
-        warm = max(depth, 1) + math.ceil(2 * overlap / period - 0.25)
+        depth = max(depth, 1)  # a round overlaps its neighbours, so those of the sample must be like it
+        warm = depth + math.ceil(2 * overlap / period - 0.25)
         if self.hw.cache:
             warm += math.ceil(2 * self.hw.cache.size / load.size) if load.size else 0
         sample = math.ceil(max(_LEAST_SAMPLE * len(cores), self._budget(loop) / repeats) / load.effort)
@@ -221,17 +242,17 @@ class Planner:
             device = self.hw.dram.device
             refresh = device.timing.refresh_stall * device.clock_ns * 1e-9 * self.hw.clock
             sample = max(sample, math.ceil(refresh / _REFRESH_ERROR / period))
-        best = None
+        best, least_steps = None, 3 if self._banked or self.hw.cache else 2  # so that a sample shows how they differ
         for repeat, low, high in self._steady_stretches(loop, inside):
-            step = math.lcm(repeat, max(depth, 1))
+            step = math.lcm(repeat, depth)
             start = max(warm, low + depth)
-            span, least = min(high - depth, rounds - 1) - start, ceil_div(sample, step) * step
+            span, least = high - depth - start, math.ceil(max(sample / step, least_steps) * self._care) * step
             # A slightly longer sample may leave fewer rounds over.
             length = min(range(least, 2 * least, step), key=lambda length: length + 2 * (span % length))
             copies = span // length
             if copies > 1 and (best is None or (copies - 1) * length > best.resume - best.skip):
                 spread = repeat == 1 and load.size >= _LONG_ROUND and not self.hw.cache
-                best = Shortcut(start, start + length, start + copies * length, spread)
+                best = Shortcut(start, start + length, start + copies * length, step, spread)
         return best
 
     def _steady_stretches(self, loop: Loop, inside: list[Item]) -> Iterator[tuple[int, int, int]]:

@@ -5,12 +5,20 @@ import random
 import numpy as np
 import pytest
 
-from simaccel.errors import ProgramError
+from simaccel import simulate
+from simaccel.errors import WorkloadError
 from simaccel.hardware import costs, load_config
 from simaccel.program.commands import DRAM, Branch, Copy, Label, Loop, Read, Record, Wait
 from simaccel.program.expr import CORE, Variable, maximum, minimum
 from simaccel.timing import time_program
 from tests.timing.programs import after, at, load, machine, matmul, pipe, run, spad, store, tiled_gemm, vector
+
+
+@pytest.fixture
+def short_samples(monkeypatch):
+    """So that even a short loop is extrapolated, from its first samples."""
+    monkeypatch.setattr("simaccel.timing.shortcuts._SAMPLES", 0)
+    monkeypatch.setattr("simaccel.timing.shortcuts._MOST_EFFORT", 0)
 
 
 def random_machine(seed, **sections):
@@ -84,11 +92,31 @@ def test_extrapolation_keeps_counts_exactly_and_cycles_within_a_percent(seed):
     assert quick.layers[0].end == quick.cycles == sum(quick.causes.values())
 
 
-def test_a_huge_product_is_timed_from_a_few_thousand_commands():
+@pytest.mark.parametrize(
+    "workload, preset, changes",
+    [
+        pytest.param("conv:h=351,cin=101,cout=229,kernel=3,pad=1,dtype=int8", "gemmini", {"matrix.rows": 64, "matrix.cols": 64}, id="a cache recalls"),
+        pytest.param("gemm:m=2499,n=6336,k=166,dtype=int8", "gemmini", {}, id="lines straddle rounds"),
+        pytest.param("conv:h=900,cin=17,cout=35,kernel=1,pad=1,dtype=float16", "smv", {}, id="the last is all border"),
+        pytest.param("gemm:m=12341,n=1336,k=2383,dtype=int8", "edge", {"cores": 4}, id="rounds differ"),
+        pytest.param("gemm:m=3448,n=7159,k=4056,dtype=bfloat16", "edge", {"cores": 8}, id="cores drift apart"),
+    ],
+)
+def test_loops_that_only_look_steady_stay_within_a_percent(workload, preset, changes):
+    hw = load_config(preset, changes)
+    assert simulate(workload, hw).cycles == pytest.approx(simulate(workload, hw, exact=True).cycles, rel=0.01)
+
+
+def test_samples_that_cannot_be_made_steady_are_noted(short_samples):
+    result = simulate("gemm:m=12341,n=1336,k=2383,dtype=int8", load_config("edge", {"cores": 4}))
+    assert "may be over 1% off" in result.notes[0]
+
+
+def test_a_huge_product_is_timed_from_few_of_its_commands():
     timing = time_program(tiled_gemm(*[16384] * 3, 256), machine(matrix={"rows": 128, "cols": 128}), keep_runs=True)
     assert timing.macs == 4_398_046_511_104
     assert 268_435_456 <= timing.cycles <= 268_435_456 * 1.01
-    assert len(timing.runs.end) < 5000 and timing.runs.weight.sum() == timing.commands == 64**2 * (3 * 64 + 1)
+    assert len(timing.runs.end) < 40_000 and timing.runs.weight.sum() == timing.commands == 64**2 * (3 * 64 + 1)
 
 
 def _loop(body, rounds=6000):
@@ -113,14 +141,14 @@ IRREGULAR = {
 
 
 @pytest.mark.parametrize("name", IRREGULAR)
-def test_irregular_loops_are_not_mistaken_for_steady_ones(name):
+def test_irregular_loops_are_not_mistaken_for_steady_ones(name, short_samples):
     hw, items = machine(cores=2, dram=pipe(1)), IRREGULAR[name]()
     quick, exact = run(hw, *items), run(hw, *items, exact=True)
     assert counts(quick) == counts(exact)
     assert quick.cycles == pytest.approx(exact.cycles, rel=0.01)
 
 
-def test_assertions_and_labels_change_no_cycle():
+def test_assertions_and_labels_change_no_cycle(short_samples):
     check = Read(source=at("spad"), scalar=Variable("holds", 0, 1), assume=1, require="it must hold")
     loop = _loop(lambda i: [check, load(100)])
     hw, labels = machine(dram=pipe(3)), [Label(number, (), at(DRAM)) for number in range(20)]
@@ -144,7 +172,7 @@ def test_a_matrix_unit_that_runs_far_ahead_still_takes_its_ports():
 
 
 def test_counts_past_64_bits_are_refused():
-    with pytest.raises(ProgramError, match="too many"):
+    with pytest.raises(WorkloadError, match="too many"):
         run(machine(), _loop(lambda i: [_loop(lambda j: [vector(2**18)], 2**30)], 2**30))
 
 
