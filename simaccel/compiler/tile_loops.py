@@ -12,10 +12,10 @@ import numpy as np
 from simaccel.compiler.indexing import Axis
 from simaccel.compiler.mapper import Mapped
 from simaccel.compiler.nest import Storage
+from simaccel.compiler.packing import pack
 from simaccel.compiler.plan import SINGLE, TRANSFERS, Dim, Stage, Tile
 from simaccel.compiler.ranking import placement
 from simaccel.compiler.transfers import counted_loop, legalized
-from simaccel.compiler.weights import packed_tiles
 from simaccel.errors import MappingError
 from simaccel.hardware import Hardware
 from simaccel.integers import ceil_div, row_major
@@ -244,7 +244,7 @@ class TileLoops:
         whole = self.slots[home.mirror][0] if home.mirror else self._original(home)
         source = Access(whole, offset, tuple(dim.stride for dim in dims))
         if home.is_packed:
-            between = zip((axis for axis in self.tiling.order if axis in home.axes), row_major(whole.shape))
+            between = pack(home, self.plan, self.tiling, self.memories.hardware).steps.items()
             source = Access(whole, sum((self.number[axis] * step for axis, step in between), 0), tuple(steps))
         copy = c.Copy(shape=tuple(shape), source=source, target=Access(buffer, 0, tuple(steps), rotate), store=False)
         if stage.value is not None and stage.value.index.is_padded:
@@ -255,15 +255,8 @@ class TileLoops:
         return copy
 
     def _original(self, home: Tile) -> Buffer:
-        """A tensor's buffer. A constant is laid out tile by tile, in the order in which the loops read them."""
         assert home.storage is not None
-        if home.value is None or home.value.data is None:
+        if not home.is_packed:
             return self.memories.buffer(home.storage)
-        own = [self.plan.numbers[axis] for axis in home.value.axes]
-        between, within = [a for a in self.tiling.order if a in home.axes], [dim.terms[0][0] for dim in home.dims]
-        extents, sizes = ([table[axis] for axis in own] for table in (self.plan.extents, self.tiling.sizes))
-        data = functools.partial(
-            packed_tiles, home.value.data, extents, sizes, [own.index(a) for a in between + within]
-        )
-        shape = (*(self.counts[axis] for axis in between), *home.shape(self.tiling.sizes))
+        _, shape, data = pack(home, self.plan, self.tiling, self.memories.hardware)
         return self.memories.constant(home.storage, Buffer("", c.DRAM, 0, home.dtype, shape, data=data))

@@ -1,9 +1,9 @@
-"""Work on weights ahead of time: folding batch norm into them, compressing sparse ones, and packing tiles."""
+"""Work on weights ahead of time: folding batch norm into them, and compressing sparse ones."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -108,16 +108,3 @@ def compress(weights: Value, group: Axis, kept: Axis) -> tuple[Value, Value]:
         weights, axes=axes, dtype=dtype, data=lambda: places(aligned(data, own, own)).astype(dtype.numpy)
     )
     return replace(weights, axes=axes, data=values), metadata
-
-
-def packed_tiles(
-    data: Callable[[], np.ndarray], extents: Sequence[int], sizes: Sequence[int], order: Sequence[int]
-) -> np.ndarray:
-    """An array cut into tiles of `sizes`, each contiguous. `order` lists its tile counts, then its tile's axes."""
-    array = data().reshape(extents)
-    if any(extent % size for extent, size in zip(extents, sizes)):
-        padded = np.zeros([extent + -extent % size for extent, size in zip(extents, sizes)], array.dtype)
-        padded[tuple(map(slice, extents))] = array
-        array = padded
-    cut = array.reshape([n for extent, size in zip(array.shape, sizes) for n in (extent // size, size)])
-    return cut.transpose([2 * axis + (position >= len(sizes)) for position, axis in enumerate(order)]).copy()

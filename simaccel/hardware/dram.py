@@ -183,12 +183,17 @@ class BankedDram(Section):
         timing = self.device.timing
         return (1 + timing.RCD + timing.CL + timing.burst) * self.device.clock_ns * 1e-9
 
+    @property
+    def stripe_bytes(self) -> int:
+        """Those that lie in one row of each of the banks that neighbouring bursts go to."""
+        return self.channel_count * self.burst_bytes * self.device.geometry.column << self.device.shift("column")
+
     def estimate(self, runs: Any, run_bytes: Any, stride_bytes: Any, outstanding: int | None = None) -> tuple[Any, Any]:
         """Seconds of the DRAM that a strided transfer uses up, and seconds that it takes with `outstanding` bursts.
 
         Counts may be arrays. The first run is taken to be aligned. The latency of the last burst is not included.
         """
-        device, timing, geometry = self.device, self.device.timing, self.device.geometry
+        device, timing = self.device, self.device.timing
         burst, channels, piece = device.burst_bytes, self.channel_count, device.interleave_bytes
         run = np.maximum(run_bytes, 1.0)
         stride = np.where(runs > 1, np.maximum(np.abs(stride_bytes), 1.0), 2.0**40)
@@ -207,9 +212,8 @@ class BankedDram(Section):
             missed = 1 if hashed else np.minimum(np.maximum(alignment / size, 1), count & -count)
             return np.maximum(np.minimum(touched * np.minimum(count / missed, runs), count), 1)
 
-        # A stripe is the addresses that lie in one row of each of the banks that neighbouring bursts go to.
-        columns = geometry.column << device.shift("column")
-        stripe = channels * burst * columns
+        stripe = self.stripe_bytes
+        columns = stripe // (channels * burst)
         in_bursts, in_pieces, in_stripes = blocks(burst), blocks(piece) if channels > 1 else 1.0, blocks(stripe)
         bursts, groups = runs * in_bursts * (run_bytes > 0), reach(in_bursts, burst, device.striped_groups, False)
         used_channels = reach(in_pieces, piece, channels, self.hashed)

@@ -177,3 +177,11 @@ def test_random_graphs_on_random_hardware(first):
             assert again.cycles == result.cycles, seed
             for name, values in result.outputs.items():
                 assert np.asarray(again.outputs[name]).tobytes() == np.asarray(values).tobytes(), seed
+
+
+@pytest.mark.parametrize("weights, bits", [("int8", 8), ("int4", 4)])
+def test_cores_that_stream_weights_do_not_meet_in_the_same_banks(weights, bits):
+    """Four channels of LPDDR5-6400 move 51.2 bytes a nanosecond."""
+    hardware = chip("512 KiB", 64, cores=8, dram={"kind": "banked", "device": "lpddr5_6400"})
+    result = assert_correct(f"gemm:m=1,n=4096,k=4096,dtype=int8,weights={weights}", hardware)
+    assert result.cycles < 1.25 * 4096**2 * bits / 8 / 51.2

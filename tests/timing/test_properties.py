@@ -95,7 +95,7 @@ def test_extrapolation_keeps_counts_exactly_and_cycles_within_a_percent(seed):
 @pytest.mark.parametrize(
     "workload, preset, changes",
     [
-        pytest.param("conv:h=351,cin=101,cout=229,kernel=3,pad=1,dtype=int8", "gemmini", {"matrix.rows": 64, "matrix.cols": 64}, id="a cache recalls"),
+        pytest.param("gemm:m=5280,n=200,k=1215,dtype=int8", "gemmini", {}, id="a cache recalls"),
         pytest.param("gemm:m=2499,n=6336,k=166,dtype=int8", "gemmini", {}, id="lines straddle rounds"),
         pytest.param("conv:h=900,cin=17,cout=35,kernel=1,pad=1,dtype=float16", "smv", {}, id="the last is all border"),
         pytest.param("gemm:m=12341,n=1336,k=2383,dtype=int8", "edge", {"cores": 4}, id="rounds differ"),
