@@ -252,3 +252,13 @@ def test_a_vector_with_one_length_for_each_sample_does_not_hide_the_batch():
     assert load_onnx(model, {"n": 2}).inputs["lengths"].shape == (1,)
     with pytest.raises(WorkloadError, match=r"dimension: --dim n=N$"):
         load_onnx(model)
+
+
+@pytest.mark.parametrize(("last", "is_noted"), [("Identity(counted)", True), ("Add(counted, best)", False)])
+def test_work_that_only_decides_a_shape_is_not_dropped_silently(last, is_noted):
+    text = f"""g (float[20] x) => (int64[?] y) {{
+        [scores] s = MatMul(x, w) best = ArgMax<keepdims = 0>(s) counted = Range(zero, best, one) y = {last}
+    }}"""
+    graph = load_onnx(parse(text, w=WEIGHT, zero=0, one=1), inputs={"x": np.ones(20)})
+    assert graph.outputs["y"].shape == (29,)
+    assert any("cost no cycles: 'scores', 'best'" in note for note in graph.notes) == is_noted

@@ -6,7 +6,7 @@ import pytest
 import simaccel as sa
 from simaccel.frontends.onnx import load_onnx
 from simaccel.graph.primitives import Contract
-from tests.onnx.models import assert_agrees, one_node, parse, theirs
+from tests.onnx.models import assert_agrees, one_node, ours, parse, theirs
 
 SEEDS = range(40)
 
@@ -201,9 +201,11 @@ def test_a_kernel_far_larger_than_the_image_costs_no_more_than_one_that_fits(op_
     )
 
 
-def test_float16_is_quantised_from_an_unrounded_quotient():
-    x = normal(np.random.default_rng(0), 2000).astype(np.float16)
-    assert_agrees(*one_node("QuantizeLinear", [x], [np.float16(0.0297), np.int8(3)]), atol=0)
+@pytest.mark.parametrize(("opset", "quotient_type"), [(21, np.float32), (23, np.float16)])
+def test_the_opset_decides_how_float16_is_divided_by_its_scale(opset, quotient_type):
+    x, scale = normal(np.random.default_rng(0), 2000).astype(np.float16), np.float16(0.04)
+    (codes,) = ours(*one_node("QuantizeLinear", [x], [scale, np.int8(0)], opset=opset))
+    np.testing.assert_array_equal(codes, np.rint(x.astype(quotient_type) / scale))
 
 
 def test_celu_keeps_a_scalar_a_scalar():

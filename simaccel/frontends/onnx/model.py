@@ -18,9 +18,11 @@ from simaccel.frontends.onnx.constants import Storage
 from simaccel.frontends.onnx.functions import opsets_of
 from simaccel.frontends.onnx.importer import Importer, Problem, Scope, lookup
 from simaccel.frontends.onnx.protos import ModelProto, ValueInfoProto
-from simaccel.frontends.onnx.registry import TensorSequence, given_values, specialised_inputs
+from simaccel.frontends.onnx.registry import TensorSequence, given_values, shape_deciders, specialised_inputs
 from simaccel.frontends.onnx.types import onnx_dtype
-from simaccel.graph import Tensor
+from simaccel.graph import Tensor, topological
+from simaccel.graph.primitives import Contract, Reduce
+from simaccel.graph.rewrite import all_nodes
 from simaccel.graph.tensor import as_array
 from simaccel.suggestions import has_no
 
@@ -62,12 +64,15 @@ def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], input
     given_values.set({tensor: _typed(array, tensor.dtype) for tensor, array in given.items()})
     specialised: set[Tensor] = set()
     specialised_inputs.set(specialised)
+    deciders: list[Tensor] = []
+    shape_deciders.set(deciders)
     importer = Importer(model, Storage(path))
     try:
         importer.initialise(model.graph, scope)
         problems += importer.main_graph(model.graph, scope, {problem.node for problem in problems})
     finally:
         given_values.set({})
+        shape_deciders.set([])
     if problems:
         raise _refusal(problems)
     for info in model.graph.output:
@@ -84,7 +89,23 @@ def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], input
     for name, tensor in graph.inputs.items():
         if tensor in specialised:
             graph.fix(name, arrays[name])
+    if deciders and (names := _untimed_work(graph, deciders)):
+        graph.notes.append(
+            f"These nodes only decide shapes, so they ran ahead of time and cost no cycles: {_few(names)}."
+        )
     return graph
+
+
+def _untimed_work(graph: OnnxGraph, deciders: list[Tensor]) -> list[str]:
+    """The products and reductions that a shape needed and no output does."""
+    timed = set(all_nodes(graph.nodes()))
+    work = (node for node in all_nodes(topological(deciders)) if isinstance(node.primitive, Contract | Reduce))
+    return list(dict.fromkeys(repr(node.origin.name) for node in work if node not in timed and node.origin))
+
+
+def _few(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _typed(array: np.ndarray, dtype: DType) -> np.ndarray:
@@ -169,8 +190,7 @@ def _refusal(problems: list[Problem]) -> SimaccelError:
         nodes[problem.op_type, str(problem.error)].append(repr(problem.node))
     lines = [f"{len(problems)} part{'s' * (len(problems) > 1)} of it cannot run"]
     for (op_type, reason), names in nodes.items():
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        lines.append(f"  {op_type} {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}")
+        lines.append(f"  {op_type} {_few(names)}: {reason}")
     unsupported = any(isinstance(problem.error, UnsupportedError) for problem in problems)
     refusal = (UnsupportedError if unsupported else WorkloadError)("\n".join(lines))
     refusal.__cause__ = problems[0].error.__cause__

@@ -72,6 +72,7 @@ class Binding:
 _BINDINGS: dict[tuple[str, str], Binding] = {}
 given_values: ContextVar[Mapping[Tensor, np.ndarray]] = ContextVar("given_values")
 specialised_inputs: ContextVar[set[Tensor]] = ContextVar("specialised_inputs")
+shape_deciders: ContextVar[list[Tensor]] = ContextVar("shape_deciders")  # what was computed from those inputs
 
 
 def onnx_operator(*op_types: str, domain: str = "") -> Callable[[_F], _F]:
@@ -117,7 +118,9 @@ def known(value: Any) -> np.ndarray:
             raise WorkloadError("a shape depends on the state of a loop, and shapes must be the same in every round")
         if tensor not in given:
             raise WorkloadError(f"the value of input {name!r} decides a shape, so give it: --input {name}=FILE.npy")
-    specialised_inputs.get().update(needed)
+    if needed:
+        specialised_inputs.get().update(needed)
+        shape_deciders.get().append(value)
     return evaluate([value], given)[0]
 
 

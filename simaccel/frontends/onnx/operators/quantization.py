@@ -29,11 +29,12 @@ def quantize_linear(
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
+    node: OnnxNode,
 ) -> Tensor:
     dtype = onnx_dtype(output_dtype) if output_dtype else DType.UINT8 if zero_point is None else zero_point.dtype
     if precision:
         x, scale = x.astype(onnx_dtype(precision)), scale.astype(onnx_dtype(precision))
-    else:  # as onnxruntime does: a quotient in float16 would put one code in thirty a step off
+    elif node.opset < 23:  # from then on, the standard rounds the quotient to the scale's type
         scale = fold(widen(scale)) if scale.is_constant and scale.size == 1 else widen(scale)
     clips = bool(saturate) or not dtype.is_float
     return ops.quantize(x, scale, zero_point, dtype, axis=axis, block_size=block_size, saturate=clips)
