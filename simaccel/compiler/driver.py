@@ -109,7 +109,7 @@ class Compiler:
         proposals = [
             proposal
             for proposal in propose(plain.placer.lifetimes.tasks, self.hardware, plain.placer.mapped)
-            if (proposal.parts > 1 or all(self._allows("chain", node) for node in proposal.nodes))
+            if (not proposal.is_chain or all(self._allows("chain", node) for node in proposal.nodes))
             and not any(self.names.of_node[node] in self.choices.layers for node in proposal.nodes)
         ]
         if not proposals:

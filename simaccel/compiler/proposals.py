@@ -18,21 +18,31 @@ from simaccel.graph.primitives import Contract
 from simaccel.hardware import Hardware, costs
 
 _WORTH_TRYING = 0.15  # of the layers' cycles: the most that could be saved must be more than this
+_PASSES = 5  # over a tensor in DRAM, that a norm takes if its rows are not kept whole
 
 
 class Proposal(NamedTuple):
-    """Contractions to run as a chain, tile by tile, or one whose sum is to be shared by `parts` groups of cores."""
+    """Contractions to run as a chain, tile by tile; one whose sum is to be shared by `parts` groups of cores; or a
+    layer that is to do without some fusions."""
 
     nodes: tuple[Node, ...]
     parts: int = 1
+    without: frozenset[tuple[str, Node]] = frozenset()
+
+    @property
+    def is_chain(self) -> bool:
+        return self.parts == 1 and not self.without
 
     def adopt(self, policy: Policy) -> None:
-        if self.parts > 1:
+        if self.without:
+            policy.refused |= self.without
+        elif self.parts > 1:
             policy.shared_sums[self.nodes[0]] = self.parts
         else:
             policy.chained.add(self.nodes[-1])
 
     def withdraw(self, policy: Policy) -> None:
+        policy.refused -= self.without
         policy.shared_sums.pop(self.nodes[0], None)
         policy.chained.discard(self.nodes[-1])
 
@@ -56,7 +66,8 @@ def propose(tasks: Sequence[Task], hardware: Hardware, mapped: Callable[[Nest], 
     products = [task for task in tasks if isinstance(task, Nest) and _only_product(task)]
     proposals: list[Proposal] = []
     taken: set[Node] = set()
-    for proposal in (*_shared_sums(products, hardware), *_chains(tasks, products, hardware, mapped)):
+    chains, passes = _chains(tasks, products, hardware, mapped), _passes(tasks, hardware, mapped)
+    for proposal in (*_shared_sums(products, hardware), *chains, *passes):
         if taken.isdisjoint(proposal.nodes):
             proposals.append(proposal)
             taken.update(proposal.nodes)
@@ -77,6 +88,16 @@ def _shared_sums(products: Sequence[Nest], hardware: Hardware) -> Iterator[Propo
             length = node.inputs[0].shape[node.primitive.left.index(node.primitive.summed[0])]
             parts = max(count for count in range(1, most + 1) if length % count == 0)
             yield from [Proposal((node,), parts)] * (parts > 1)
+
+
+def _passes(tasks: Sequence[Task], hardware: Hardware, mapped: Callable[[Nest], Mapped | None]) -> Iterator[Proposal]:
+    """Where whole rows lie across the tensor and leave only slivers of its bursts, several passes may be faster."""
+    for nest in (task for task in tasks if isinstance(task, Nest)):
+        rows = frozenset(fusion for fusion in nest.fusions if fusion[0] == "rows")
+        if rows and (layer := mapped(nest)):
+            passes = _PASSES * nest.target.nbytes / costs.dram_bandwidth(hardware)
+            if layer.tiling.memory > max(passes, layer.tiling.cycles / 2):
+                yield Proposal(tuple(nest.nodes), without=rows)
 
 
 def _chains(

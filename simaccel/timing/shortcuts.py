@@ -30,7 +30,7 @@ _WORTH_SAVING = 2000
 _LEAST_SAMPLE = 100
 # What all of a program's samples should come to: at least, as cores drift apart, and where a cache recalls old rounds.
 _SAMPLES, _MULTICORE_SAMPLES, _CACHED_SAMPLES = 24_000, 120_000, 200_000
-_MOST_EFFORT = 1_000_000  # that longer samples may come to
+_MOST_EFFORT = 4_000_000  # that longer samples may come to, where there is much doubt
 _LONG_ROUND = 2**18  # bytes, over which it matters little what rows the round before left open
 _BURSTS_A_RUN, _LINES_A_RUN = 200, 200
 _REFRESH_ERROR = 0.003  # the most that one refresh more or less may change a sample by
@@ -124,12 +124,13 @@ class Planner:
 
     def lengthen(self, doubt: float) -> bool:
         """Plan longer samples if those that were timed left too much doubt, and tell whether they are worth timing."""
-        care, factor = self._care, min(max(2 * (doubt / MOST_DOUBT) ** 2, 4), _MOST_EFFORT / max(self._effort, 1))
-        before = self.runs
-        while doubt > MOST_DOUBT and factor >= 2:
+        care, before, excess = self._care, self.runs, doubt / MOST_DOUBT
+        worth = _MOST_EFFORT * min(excess / 4, 1)
+        factor = min(max(2 * excess**2, 4), worth / max(self._effort, 1))
+        while excess > 1 and factor >= 2:
             self._care, factor = care * factor, factor / 2
             self._plan_all()
-            if self._effort <= _MOST_EFFORT:
+            if self._effort <= worth:
                 return self.runs > before
         return False
 

@@ -164,3 +164,12 @@ def test_a_norm_is_still_there_to_add_after_a_softmax_of_it():
     y = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
     expected = y + y - np.log(np.exp(y).sum(1, keepdims=True))
     np.testing.assert_allclose(sa.simulate(graph, chip(), inputs={"x0": x}).outputs["y"], expected, atol=1e-5)
+
+
+def test_a_norm_across_a_channels_last_tensor_takes_passes_and_not_slivers_of_bursts():
+    """Only a channel or two fit whole. Three reads and a write of float32 take a cycle an element."""
+    hardware = chip("56 KiB", dram={"kind": "fixed", "bandwidth": "16 B/cycle", "burst": "64 B"})
+    kernel = weights(16, 16, 1, 1)
+    graph = graph_of(lambda x: ops.conv(ops.instance_norm(ops.conv(x, kernel)), kernel), (1, 16, 64, 64))
+    norm = [layer for layer in assert_correct(graph, hardware).layers if layer.op == "instance_norm"]
+    assert sum(layer.cycles for layer in norm) < 1.25 * 16 * 64 * 64
