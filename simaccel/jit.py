@@ -18,7 +18,8 @@ from typing import Any, ClassVar
 import numba
 import platformdirs
 from llvmlite import binding as llvm
-from numba.core import caching, compiler, serialize
+from numba import extending, types
+from numba.core import caching, codegen, compiler, serialize, typed_passes, untyped_passes
 from numba.core.runtime import rtsys
 
 from simaccel.compiling import announce
@@ -26,9 +27,10 @@ from simaccel.errors import SimaccelError
 from simaccel.files import atomic_write
 
 _PACKAGE = Path(__file__).parent
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _STARTED = time.time()
 _IMPORT = re.compile(rb"^from simaccel([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
+intrinsic: Any = extending.intrinsic  # whose stubs do not know that callers leave out the first argument
 
 
 @functools.cache
@@ -124,6 +126,36 @@ class _Cache(caching.NullCache):
             announce(change > 0)
 
 
+class _CalleeCode(codegen.JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """Each caller optimises a copy of its own, so machine code for this one would never run."""
+        self._finalized = True
+        self._get_module_for_linking()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+
+
+class _Compiler(compiler.Compiler):
+    def define_pipelines(self) -> Any:
+        """A kernel that cannot allocate has no comprehension and no array expression, and looking for them is slow."""
+        (pipeline,) = super().define_pipelines()
+        idle = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
+        pipeline.passes = [step for step in pipeline.passes if self.state.flags.nrt or step[0] not in idle]
+        return [pipeline]
+
+
+class _CalleeCompiler(_Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _CalleeCode(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _Compiler}
+CALLEE_OPTIONS = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": _CalleeCompiler}
+
+
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """`numba.njit`, cached in the user's cache folder, so that a read-only install compiles once too.
 
@@ -131,7 +163,21 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return functools.partial(kernel, **options)
-    compiled: Any = numba.njit(**(_OPTIONS | options))(function)
+    compiled: Any = numba.njit(nogil=True, **(_OPTIONS | options))(function)
     if "<locals>" not in function.__qualname__ and not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         compiled._cache = _Cache(function)
     return compiled
+
+
+callee = kernel(**CALLEE_OPTIONS)  # only other kernels can call it, and it allocates nothing
+inlined = kernel(**CALLEE_OPTIONS, forceinline=True)
+
+
+@intrinsic
+def keep_loops_rolled(typing: Any) -> Any:
+    """For a kernel whose loops are short or full already. Unrolled, they take longer both to compile and to run."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.none(), emit

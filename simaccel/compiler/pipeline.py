@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from simaccel.compiler.plan import OTHERS, RESULT, A, B
-from simaccel.jit import kernel
+from simaccel.jit import callee, keep_loops_rolled
 
 LOAD, STORE, MATRIX, VECTOR, UNIT = range(5)
 # What a stage is. REACH and OWN are sets of axes, as bits: those whose loops it is in, and those that it varies along.
@@ -28,11 +28,12 @@ STEPS, ROUNDS, UNEVEN, MEMORY, BOUND, LEAST = range(6)
 _IF_UNEVEN, _IF_EQUAL = 0.3, 0.03
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _stalls(
     stages: np.ndarray, run: np.ndarray, pace: np.ndarray, step: float, slack: float, delay: float, epilogue: float
 ) -> float:
     """Loads of outer loops queue behind the inner ones, and hold the steps up unless the queue has run far ahead."""
+    keep_loops_rolled()
     steps, rounds, stalls = pace[STEPS], pace[ROUNDS], 0.0
     for s in range(len(stages)):
         count = run[s, COUNT]
@@ -50,9 +51,10 @@ def _stalls(
     return stalls
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def estimate(stages: np.ndarray, price: np.ndarray, run: np.ndarray, pace: np.ndarray, serial: bool) -> float:
     """The time of the pipeline. A step is one pass of the innermost loop, and a round gives one tile of results."""
+    keep_loops_rolled()
     steps, rounds, memory = pace[STEPS], pace[ROUNDS], pace[MEMORY]
     matrix = vector = chain = epilogue = store = store_far = store_delay = delay = first = late_loads = 0.0
     sum_depth = result_depth = math.inf

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simaccel.compiler import pipeline as p
-from simaccel.jit import kernel
+from simaccel.jit import callee, keep_loops_rolled, kernel
 from simaccel.limits import MAX_WAIT_DISTANCE
 
 # What `choose` gives for each candidate, before the bytes of each scratchpad.
@@ -37,6 +37,7 @@ class Options(NamedTuple):
 def placement(order: np.ndarray, trips: np.ndarray, reach: int) -> tuple[int, int, int, int]:
     """Where a stage sits: the position of its loop (or -1), and how often that is reached. Then, if an outer loop
     would load the same tiles again, how many tiles that is, and that loop's axes as bits."""
+    keep_loops_rolled()
     level, count, slots, again, done = -1, 1, 1, 0, False
     for position in range(len(order) - 1, -1, -1):
         axis = order[position]
@@ -52,11 +53,12 @@ def placement(order: np.ndarray, trips: np.ndarray, reach: int) -> tuple[int, in
     return level, count, slots, again
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _share_among_cores(
     stages: np.ndarray, price: np.ndarray, run: np.ndarray, tiles: np.ndarray, splits: np.ndarray, trips: np.ndarray
 ) -> None:
     """All cores make a transfer at once, so each lasts as long as the far memory takes over all the distinct ones."""
+    keep_loops_rolled()
     for s in range(len(stages)):
         far = price[s, p.FAR]
         for axis in range(len(trips)):
@@ -69,9 +71,10 @@ def _share_among_cores(
         run[s, p.DRAM], run[s, p.NEAR] = (0.0, far) if stages[s, p.ON_CHIP] else (far, 0.0)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _totals(stages: np.ndarray, price: np.ndarray, run: np.ndarray, pace: np.ndarray, stays: int) -> tuple[float, bool]:
     """Sets the times of shared resources. Gives the commands of one core, and whether anything is read twice."""
+    keep_loops_rolled()
     dram = near = channels = issue = commands = idle = delay = engine = 0.0
     rereads = False
     for s in range(len(stages)):
@@ -101,10 +104,11 @@ def _totals(stages: np.ndarray, price: np.ndarray, run: np.ndarray, pace: np.nda
     return commands, rereads
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _buffer(
     stages: np.ndarray, price: np.ndarray, run: np.ndarray, rounds: float, depths: np.ndarray, used: np.ndarray
 ) -> None:
+    keep_loops_rolled()
     for pad in range(len(used)):
         used[pad] = 0.0
     for s in range(len(stages)):
@@ -113,7 +117,7 @@ def _buffer(
         used[stages[s, p.PAD]] += price[s, p.BYTES] * run[s, p.DEPTH]
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _fits(used: np.ndarray, capacity: np.ndarray) -> bool:
     excess = 0.0
     for pad in range(len(used)):
@@ -136,6 +140,7 @@ def _choose(
     used: np.ndarray,
     prune: bool,
 ) -> None:
+    keep_loops_rolled()
     leader = math.inf
     for candidate in range(len(best)):
         price, own, cores = prices[candidate], best[candidate], 1

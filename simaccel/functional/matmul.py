@@ -10,9 +10,10 @@ import numpy as np
 
 from simaccel.dtypes import DType
 from simaccel.functional.job import EXTENT, JOB, Plan, advance, arrange, claim
-from simaccel.functional.native import at, call, fields, fixed_routine, helper, keep_loops_rolled, stack, table
+from simaccel.functional.native import at, call, fields, fixed_routine, helper, stack, table
 from simaccel.functional.panels import PANEL_BYTES, TALLEST, VECTOR_BYTES, Parts, panel
 from simaccel.functional.staging import ROUTE, ROUTE_SIZE, lay_out, route
+from simaccel.jit import keep_loops_rolled
 
 A, B, C, COLUMNS = 1, 2, 3, 4
 _DEPTH = 256  # summed steps at a time, so that a panel of `b` stays in the host's cache

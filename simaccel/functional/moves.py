@@ -15,8 +15,9 @@ from numba import types
 from simaccel.dtypes import DType
 from simaccel.functional.arithmetic import operation
 from simaccel.functional.job import EXTENT, advance, arrange
-from simaccel.functional.native import at, call, helper, intrinsic, keep_loops_rolled, move_bytes, routine, stack, table
+from simaccel.functional.native import at, call, helper, move_bytes, routine, stack, table
 from simaccel.functional.numbers import decoder, encoder, held, working
+from simaccel.jit import intrinsic, keep_loops_rolled
 
 SOURCE, TARGET, COPY_COLUMNS = 1, 2, 3
 _SIDE = 8

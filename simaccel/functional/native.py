@@ -14,11 +14,10 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from simaccel.jit import kernel
+from simaccel.jit import CALLEE_OPTIONS, intrinsic, kernel
 
 LINE = 64  # bytes: the alignment of working storage, and how far past an operand a vector load may read
 
-intrinsic: Any = extending.intrinsic  # whose stubs do not know that callers leave out the first argument
 _routines: list[Any] = []  # keeps the code alive
 
 
@@ -35,8 +34,7 @@ def _named(function: Callable[..., Any], variant: tuple[object, ...]) -> Callabl
 
 def helper(function: Callable[..., Any], *variant: object, fastmath: Any = False) -> Any:
     """A function that is compiled into each kernel that calls it."""
-    options = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
-    return extending.register_jitable(fastmath=fastmath, **options)(_named(function, variant))
+    return extending.register_jitable(fastmath=fastmath, forceinline=True, **CALLEE_OPTIONS)(_named(function, variant))
 
 
 def address_of(compiled: Any, arity: int) -> int:
@@ -100,16 +98,6 @@ def stack(typing: Any, count: Any) -> Any:
         return builder.ptrtoint(room, cgutils.intp_t)
 
     return types.int64(types.int64), emit
-
-
-@intrinsic
-def keep_loops_rolled(typing: Any) -> Any:
-    """For a kernel whose loops are short or full already. Unrolled, they take longer both to compile and to run."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.function.attributes.add("optsize")
-
-    return types.none(), emit
 
 
 @intrinsic

@@ -15,7 +15,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 from simaccel.dtypes import DType
-from simaccel.functional.native import intrinsic, keep_loops_rolled, routine
+from simaccel.functional.native import routine
+from simaccel.jit import intrinsic, keep_loops_rolled
 
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx" in _FEATURES else 16

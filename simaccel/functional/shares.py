@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simaccel.functional.native import at, helper, keep_loops_rolled, stack
-from simaccel.jit import kernel
+from simaccel.functional.native import at, helper, stack
+from simaccel.jit import keep_loops_rolled, kernel
 from simaccel.program import tables as t
 from simaccel.program.tables import Columns, Tables
 from simaccel.program.walker import Chunk

@@ -11,7 +11,8 @@ from simaccel.dtypes import DType
 from simaccel.functional import steps
 from simaccel.functional.job import EXTENT, JOB, claim
 from simaccel.functional.moves import COPY_COLUMNS, SOURCE, TARGET, copy, mover
-from simaccel.functional.native import at, call, fields, fixed_routine, helper, keep_loops_rolled, stack, table
+from simaccel.functional.native import at, call, fields, fixed_routine, helper, stack, table
+from simaccel.jit import keep_loops_rolled
 
 # `cast` is 0 where the types are the same. Sizes are in bytes, as held before and after the cast.
 ROUTE = fields("routine", "copy", "move", "cast", "bits", "size", "staged_size", "outward")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from simaccel.functional.job import EXTENT, JOB, SPARE_AXES
-from simaccel.functional.native import at, call, fetch_add, keep_loops_rolled, peek, stack, table
+from simaccel.functional.native import at, call, fetch_add, peek, stack, table
 from simaccel.functional.shares import CLAIMS, DONE, END, FAILED, FIRST, SHARES, Nests, nanoseconds
-from simaccel.jit import kernel
+from simaccel.jit import keep_loops_rolled, kernel
 from simaccel.program import tables as t
 from simaccel.program.tables import Columns
 from simaccel.program.walker import Chunk

@@ -9,8 +9,9 @@ import numpy as np
 from simaccel.dtypes import DType
 from simaccel.functional.job import EXTENT, JOB, BadIndex, Plan, advance, arrange
 from simaccel.functional.moves import COPY_COLUMNS, SOURCE, TARGET, combiner, copy, mover
-from simaccel.functional.native import at, call, fields, fixed_routine, keep_loops_rolled, move_bytes, stack, table
+from simaccel.functional.native import at, call, fields, fixed_routine, move_bytes, stack, table
 from simaccel.functional.staging import ROUTE, route
+from simaccel.jit import keep_loops_rolled
 
 _COPY = fields("value", "copy", "move")
 # `plain_size` is the bytes of an element, or 0 if moving one takes the mover. Steps are in bits.

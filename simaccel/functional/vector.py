@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from simaccel.functional.job import EXTENT, JOB, SPARE_AXES, advance, arrange, claim
-from simaccel.functional.native import LINE, at, call, fields, helper, keep_loops_rolled, stack, table
+from simaccel.functional.native import LINE, at, call, fields, helper, stack, table
 from simaccel.functional.steps import KEEPS_COLS, KEEPS_ROWS
+from simaccel.jit import keep_loops_rolled
 
 BLOCK = 1024  # elements: several registers of this length fit the host's first cache
 

@@ -9,9 +9,10 @@ import numpy as np
 from simaccel.dtypes import DType
 from simaccel.functional.job import EXTENT, JOB, Plan, arrange, claim
 from simaccel.functional.matmul import COLUMNS, A, B, C, matmul_plan, summing_type
-from simaccel.functional.native import at, call, fields, fixed_routine, keep_loops_rolled, routine, stack, table
+from simaccel.functional.native import at, call, fields, fixed_routine, routine, stack, table
 from simaccel.functional.panels import BYTE_PRODUCT, HALF_PRODUCT
 from simaccel.functional.staging import ROUTE, ROUTE_SIZE, lay_out, route
+from simaccel.jit import keep_loops_rolled
 
 # `size` is the bytes of a part of a word. The plans are for lanes along `a`, along `b`, and for no words at all.
 _WORDS = fields("size", "interleave", "routine", "along_a", "along_b", "plain", a=ROUTE, b=ROUTE)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simaccel.jit import kernel
+from simaccel.jit import callee, kernel
 from simaccel.program import tables as t
 from simaccel.program.tables import Columns
 from simaccel.program.walker import Chunk, operand_extent
@@ -46,7 +46,7 @@ class Shadow(NamedTuple):
     newest: np.ndarray  # scratch, by engine
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _splay(segment: np.ndarray, node: int, key: int) -> int:
     """The new root of a subtree: the segment that starts at `key`, or one next to it."""
     segment[0, LEFT] = segment[0, RIGHT] = lower = higher = 0
@@ -69,7 +69,7 @@ def _splay(segment: np.ndarray, node: int, key: int) -> int:
     return node
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _split(segment: np.ndarray, cursor: np.ndarray, node: int, at: int) -> int:
     """Cut a segment in two. The upper part becomes its right child."""
     new = cursor[FREE_SEGMENT]
@@ -81,7 +81,7 @@ def _split(segment: np.ndarray, cursor: np.ndarray, node: int, at: int) -> int:
     return new
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _add_reader(
     reader: np.ndarray, cursor: np.ndarray, newest: np.ndarray, clock: np.ndarray, old: int, stamp: int
 ) -> int:
@@ -116,7 +116,7 @@ def _add_reader(
     return tail
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, forceinline=True)  # a call would copy every array of `shadow`, for each piece
 def touch(shadow: Shadow, low: int, high: int, use: int, stamp: int) -> int:
     """Check and record one run's use of the bits from `low` up to `high`."""
     segment, reader, cursor = shadow.segment, shadow.reader, shadow.cursor
@@ -168,7 +168,7 @@ def touch(shadow: Shadow, low: int, high: int, use: int, stamp: int) -> int:
     return CLEAN
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _merge_axes(axes: np.ndarray, count: int) -> tuple[int, bool]:
     """Sort axes by stride and join those that cover one even grid. Axis 0, of bits, stays first.
 
@@ -195,7 +195,7 @@ def _merge_axes(axes: np.ndarray, count: int) -> tuple[int, bool]:
     return top + 1, repeats
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _touch_operand(columns: Columns, chunk: Chunk, shadow: Shadow, run: int, operand: int, stamp: int) -> int:
     command, cursor, axes = chunk.command[run], shadow.cursor, shadow.axes
     row, place, stride = columns.command[command], columns.operand[command], columns.stride[command]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simaccel.errors import ProgramError, WorkloadError
-from simaccel.jit import kernel
+from simaccel.jit import inlined, kernel
 from simaccel.program import tables as t
 from simaccel.program.commands import Label, Loop
 from simaccel.program.tables import Code, Columns, Tables
@@ -67,7 +67,7 @@ _DONE, _FULL, _AT_READ, _AT_LABEL, _OUTSIDE, _BAD_SHAPE, _BAD_MULTICAST, _ENDLES
 _FAR = 2.0**62
 
 
-@kernel(inline="always")
+@inlined
 def operand_extent(columns: Columns, chunk: Chunk, run: int, operand: int, axis: int) -> int:
     """How far an operand goes along an axis: the command's extent, less a source's border or skipped weights."""
     row = columns.command[chunk.command[run]]
@@ -78,7 +78,7 @@ def operand_extent(columns: Columns, chunk: Chunk, run: int, operand: int, axis:
     return chunk.shape[run, axis]
 
 
-@kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True)
+@inlined
 def _value(field: np.ndarray, term: np.ndarray, register: np.ndarray, number: int) -> int:
     total = field[number, 0]
     for i in range(field[number, 1], field[number, 2]):
@@ -86,7 +86,7 @@ def _value(field: np.ndarray, term: np.ndarray, register: np.ndarray, number: in
     return total
 
 
-@kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True)
+@inlined
 def _derive(field: np.ndarray, term: np.ndarray, register: np.ndarray, derived: np.ndarray) -> None:
     for i in range(len(derived)):
         left, right = _value(field, term, register, derived[i, 2]), _value(field, term, register, derived[i, 3])
@@ -98,7 +98,7 @@ def _derive(field: np.ndarray, term: np.ndarray, register: np.ndarray, derived: 
             register[derived[i, 0]] = left // right if derived[i, 1] == t.DIVIDE else left % right
 
 
-@kernel(inline="always")
+@inlined
 def _place(columns: Columns, code: Code, state: _State, out: Chunk, run: int, first_field: int) -> int:
     """Work out a run's shape and addresses. Returns a fault, or _DONE."""
     command = out.command[run]
@@ -140,7 +140,7 @@ def _place(columns: Columns, code: Code, state: _State, out: Chunk, run: int, fi
     return _DONE
 
 
-@kernel(inline="always")
+@inlined
 def _shares_read(out: Chunk, run: int, leader: int) -> bool:
     same = out.address[run, 0] == out.address[leader, 0] and out.flag[leader] == out.first + leader
     for axis in range(out.shape.shape[1]):
@@ -150,7 +150,7 @@ def _shares_read(out: Chunk, run: int, leader: int) -> bool:
     return same
 
 
-@kernel(inline="always")
+@inlined
 def _list_waits(columns: Columns, code: Code, state: _State, out: Chunk, run: int, queues: int) -> None:
     command, core, count = out.command[run], out.core[run], out.wait_start[run]
     out.wait_start[run + 1] = count
@@ -177,7 +177,7 @@ def _list_waits(columns: Columns, code: Code, state: _State, out: Chunk, run: in
     out.wait_start[run + 1] = count
 
 
-@kernel(inline="always")
+@inlined
 def _begin_round(state: _State, number: int, index: int) -> int:
     """Begin a loop's round `index`, or the one that a shortcut leads to. Returns the value of the loop's variable."""
     loop, share = state.loop[number], 1
@@ -264,7 +264,7 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
             cursor[_PC] = line[5]
         elif opcode == t.ENTER:
             state.loop[subject, _ROUNDS], state.weight[subject] = value, state.weight[-1]
-            register[code.loop[subject, 0]] = _begin_round(state, subject, 0)
+            register[code.loop[subject, 0]] = _begin_round(state, subject, np.int64(0))
     return _DONE
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simaccel.jit import kernel
+from simaccel.jit import callee, kernel
 from simaccel.timing.demands import BANK_CONFLICTS, COMMAND_ISSUE, DMA, DRAM_BANDWIDTH, DRAM_LATENCY
 from simaccel.timing.fabric import BEGUN, BLAME, CAUSE, END, FLOWED, ISSUED, NEVER, RELEASED, SLOWED, START
 
@@ -46,7 +46,7 @@ def tally(
         own[LAST_END] = end
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _bus_cycles(times: np.ndarray, first: int, pipe: np.ndarray, row: int, reach: int) -> int:
     """How long the DRAM's data bus was in use during a run, if each run nearby spreads its use over its whole time."""
     mask, total = times.shape[1] - 1, 0.0
@@ -58,7 +58,7 @@ def _bus_cycles(times: np.ndarray, first: int, pipe: np.ndarray, row: int, reach
     return int(total + 0.999)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@callee
 def _phases(
     times: np.ndarray, first: int, ask: Any, pipe: np.ndarray, row: int, reach: int
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
 
 from simaccel.hardware.dram import BankedDram
-from simaccel.jit import kernel
-from simaccel.timing.dram_banks import FINE, TRAIN, at, idle_memory, inlined, record, serve, unsigned
+from simaccel.jit import inlined, intrinsic, kernel
+from simaccel.timing.dram_banks import FINE, TRAIN, at, idle_memory, record, serve, unsigned
 from simaccel.timing.fabric import NEVER, bound
 
 # The columns of a descriptor. From AXES on come (count, stride in bytes) pairs, outermost first.

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from simaccel.hardware.dram import BankedDram, Timings
-from simaccel.jit import kernel
+from simaccel.jit import inlined
 
 TRAIN = 16  # bursts, at most
 FINE = 16  # bits after the point, in the times of a DMA
@@ -41,7 +41,6 @@ _DEVICE = record(
 _BANK = record("row free close old_row old_free old_close refresh served", queue=(np.int64, 32))
 _CHANNEL = record("", last=(np.int64, 2), queued=(np.int64, 2), queue=(np.int64, (2, 256)))
 
-inlined = kernel(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 unsigned = np.uint64  # as an index, it spares the test for a negative one
 
 
@@ -185,17 +184,17 @@ def serve(memory: Any, lane: Any, slots: np.ndarray) -> int:
     place = number, rank, rank * device.groups + group, bank, burst >> device.row_shift
     bursts = min(lane.last - lane.burst + 1, device.train - (burst & device.train - 1), lane.cap)
     busy_until = max(lane.next, banks[unsigned(bank)].free, channels[unsigned(number)].last[lane.write & 1])
-    # Each call is compiled for its constants.
+    one = np.int64(1)  # each call is inlined and folded for it; a literal would have Numba compile each anew
     if bursts == 1 or at(slots, lane.issued + bursts - 1 - lane.cap) > busy_until + bursts * device.pace:
         bursts = 1
-        _time_train(memory, lane, slots, place, 1, 1)
+        _time_train(memory, lane, slots, place, one, one)
     elif device.stripe:
         width = min(bursts, device.groups - group)
         depth = 1 if group else max(bursts >> device.stripe, 1)
         bursts = width * depth
         _time_train(memory, lane, slots, place, width, depth)
     else:
-        _time_train(memory, lane, slots, place, 1, bursts)
+        _time_train(memory, lane, slots, place, one, bursts)
     lane.issued, lane.burst, device.bursts = lane.issued + bursts, lane.burst + bursts, device.bursts + bursts
     return bursts
 

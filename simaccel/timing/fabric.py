@@ -16,7 +16,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from simaccel.jit import kernel
+from simaccel.jit import callee, keep_loops_rolled, kernel
 
 NEVER = 2**62
 COMPUTE, MATMUL, TRANSFER, UNSTOPPABLE = range(-2, 2)  # priorities
@@ -44,10 +44,8 @@ _CLOCK = _record("now active due changed")
 _IDLE, _PENDING, _RUNNING, _FLOWED = range(4)
 _TINY = 1e-7
 
-_inner = kernel(_nrt=False, no_cpython_wrapper=True)
 
-
-@_inner
+@callee
 def _load(flow: Any, shares: np.ndarray, times: np.ndarray, asks: np.ndarray, uses: np.ndarray, slot: int) -> None:
     ask = asks[times[ASK, slot]]
     flow.state, flow.slot, flow.start, flow.left = _PENDING, slot, times[BEGUN, slot], ask.alone
@@ -58,7 +56,7 @@ def _load(flow: Any, shares: np.ndarray, times: np.ndarray, asks: np.ndarray, us
             flow.uses += 1
 
 
-@_inner
+@callee
 def _release(flow: Any, times: np.ndarray, slot: int, released: int, end: int) -> None:
     flow.finish = max(flow.finish, end)  # an engine finishes its commands in order
     times[RELEASED, slot], times[END, slot] = released, flow.finish
@@ -78,6 +76,7 @@ def _begin(
     start: int,
     cause: int,
 ) -> int:
+    keep_loops_rolled()
     clock, flow, mask = clocks[0], flows[engine], times.shape[1] - 1
     slot = place & mask
     if cause > mask:
@@ -113,7 +112,7 @@ def _begin(
     return ~ask.streams
 
 
-@_inner
+@callee
 def _share(flows: np.ndarray, active: np.ndarray, shares: np.ndarray, times: np.ndarray, resources: np.ndarray) -> None:
     """Set each flow's speed, by settling the users of the most overloaded resource first."""
     for engine in active:
@@ -160,6 +159,7 @@ def _advance(
     lane: int,
     arrived: int,
 ) -> int:
+    keep_loops_rolled()
     clock, finished, soonest = clocks[0], -1, 0
     if lane >= 0:
         flow = flows[lane >> 1]

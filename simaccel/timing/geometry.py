@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simaccel.jit import kernel
+from simaccel.jit import keep_loops_rolled, kernel
 from simaccel.program import tables as t
 from simaccel.program.tables import Columns
 from simaccel.program.walker import Chunk
@@ -38,6 +38,7 @@ def _measure(
     address: np.ndarray,
     out: Geometry,
 ) -> None:
+    keep_loops_rolled()
     for row in range(len(commands)):
         command, stride = command_table[commands[row]], stride_table[commands[row]]
         kind, rank, last = command[t.KIND], command[t.RANK], command[t.OPERANDS] - 1
