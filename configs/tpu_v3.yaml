@@ -22,6 +22,6 @@ vector:
   lanes: 128   # published
   rates: {alu: 1.749, reduce: 1.749, divide: 1.749, special: 1.749}   # calibrated, as one number
 software:
-  launch: 732.5 cycles   # calibrated
+  launch: 732 cycles   # calibrated
   narrow_penalty: 1.577   # calibrated
   unfused: [rows, residency]   # chosen to suit the measurements: norms and softmax take several passes through HBM
