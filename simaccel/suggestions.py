@@ -1,7 +1,7 @@
-"""What to tell a user who has misspelt a name."""
+"""Parts of messages: what to tell a user who has misspelt a name, and long lists cut short."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 
 def did_you_mean(word: object, choices: Iterable[str], form: str = " ({})") -> str:
@@ -19,3 +19,8 @@ def suggest(word: object, choices: Collection[str]) -> str:
 def has_no(owner: str, kind: str, word: object, choices: Collection[str]) -> str:
     """A whole message, such as "net has no input 'y'; it has x"."""
     return f"{owner} has no {kind} {word!r}{did_you_mean(word, choices)}; it has {', '.join(choices) or 'none'}"
+
+
+def first_few(items: Sequence[object], most: int) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more

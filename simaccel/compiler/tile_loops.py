@@ -72,6 +72,7 @@ class TileLoops:
         self.results = frozenset(axis for axis in range(len(trips)) if not plan.summed[axis])
         self.slots: dict[Tile, tuple[Buffer, Loop | None]] = {}
         self.originals: dict[Tile, Buffer] = {}  # what the copies in a shared scratchpad are copies of
+        self._packing = functools.cache(functools.partial(pack, plan=plan, tiling=tiling, hardware=memories.hardware))
         # Widest elements first, so that every tile is aligned with no gaps.
         for number, (tile, stage) in enumerate(sorted(plan.owners.items(), key=lambda owned: -owned[0].dtype.bits)):
             self._allocate(tile, stage, f"{name}.tile{number}", floors)
@@ -244,7 +245,7 @@ class TileLoops:
         whole = self.slots[home.mirror][0] if home.mirror else self._original(home)
         source = Access(whole, offset, tuple(dim.stride for dim in dims))
         if home.is_packed:
-            between = pack(home, self.plan, self.tiling, self.memories.hardware).steps.items()
+            between = self._packing(home).steps.items()
             source = Access(whole, sum((self.number[axis] * step for axis, step in between), 0), tuple(steps))
         copy = c.Copy(shape=tuple(shape), source=source, target=Access(buffer, 0, tuple(steps), rotate), store=False)
         if stage.value is not None and stage.value.index.is_padded:
@@ -258,5 +259,5 @@ class TileLoops:
         assert home.storage is not None
         if not home.is_packed:
             return self.memories.buffer(home.storage)
-        _, shape, data = pack(home, self.plan, self.tiling, self.memories.hardware)
+        _, shape, data = self._packing(home)
         return self.memories.constant(home.storage, Buffer("", c.DRAM, 0, home.dtype, shape, data=data))

@@ -15,6 +15,7 @@ from simaccel.frontends.weights import Weights
 from simaccel.graph import Graph, Tensor, origin
 from simaccel.graph.primitives import Contract, Window
 from simaccel.graph.tensor import apply
+from simaccel.suggestions import first_few
 from simaccel.text_files import SEPARATORS, csv_rows, read_text
 
 # The sizes in SCALE-Sim's order, each with how a header names it. Unless it names them all, position decides.
@@ -94,8 +95,7 @@ class _Table:
             forms = "name, H, W, R, S, C, K, stride` or `name, M, N, K"
             raise WorkloadError(f"{path} has no layers: after a header, each row is `{forms}`")
         for remark, lines in self._remarks.items():
-            listed = ", ".join(map(str, lines[:8])) + (f" and {len(lines) - 8} more" if len(lines) > 8 else "")
-            self.graph.notes.append(f"{path.name}, line {listed}: {_NOTES[remark]}.")
+            self.graph.notes.append(f"{path.name}, line {first_few(lines, 8)}: {_NOTES[remark]}.")
         sums = next(iter(self.graph.outputs.values())).dtype
         self.graph.notes.append(
             f"Each row stands alone, unpadded, and writes {sums} sums; SCALE-Sim's words are 1 byte."

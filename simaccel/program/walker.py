@@ -264,6 +264,7 @@ def _walk(columns: Columns, code: Code, state: _State, out: Chunk, queues: int, 
             cursor[_PC] = line[5]
         elif opcode == t.ENTER:
             state.loop[subject, _ROUNDS], state.weight[subject] = value, state.weight[-1]
+            # A literal would compile `_begin_round` twice.
             register[code.loop[subject, 0]] = _begin_round(state, subject, np.int64(0))
     return _DONE
 

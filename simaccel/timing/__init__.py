@@ -56,7 +56,7 @@ def time_program(
         machine = Machine(demands, chunks(), accounts.retire, plan.thinning)
         machine.run_to_end()
         timing = accounts.close(machine.memory, plan.thinning)
-        timing.notes = list(notes(demands, timing, accounts.timed_commands, plan.thinning, record))
+    timing.notes = list(notes(demands, timing, accounts.timed_commands, plan.thinning, record))
     if progress:
         progress(1.0)
     return timing

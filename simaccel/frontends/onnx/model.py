@@ -24,10 +24,10 @@ from simaccel.graph import Tensor, topological
 from simaccel.graph.primitives import Contract, Reduce
 from simaccel.graph.rewrite import all_nodes
 from simaccel.graph.tensor import as_array
-from simaccel.suggestions import has_no
+from simaccel.suggestions import first_few, has_no
 
 NEWEST_OPSET = 29  # a later one may change what an operator means
-_NAMES_SHOWN = 5  # of the nodes that share one problem
+_NAMES_SHOWN = 5  # of the nodes that share one problem or note
 
 
 def import_model(source: Any, dims: Mapping[str, int], inputs: Mapping[str, Any]) -> OnnxGraph:
@@ -90,9 +90,8 @@ def _import(model: ModelProto, path: Path | None, dims: Mapping[str, int], input
         if tensor in specialised:
             graph.fix(name, arrays[name])
     if deciders and (names := _untimed_work(graph, deciders)):
-        graph.notes.append(
-            f"These nodes only decide shapes, so they ran ahead of time and cost no cycles: {_few(names)}."
-        )
+        listed = first_few(names, _NAMES_SHOWN)
+        graph.notes.append(f"These nodes only decide shapes, so they ran ahead of time and cost no cycles: {listed}.")
     return graph
 
 
@@ -101,11 +100,6 @@ def _untimed_work(graph: OnnxGraph, deciders: list[Tensor]) -> list[str]:
     timed = set(all_nodes(graph.nodes()))
     work = (node for node in all_nodes(topological(deciders)) if isinstance(node.primitive, Contract | Reduce))
     return list(dict.fromkeys(repr(node.origin.name) for node in work if node not in timed and node.origin))
-
-
-def _few(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _typed(array: np.ndarray, dtype: DType) -> np.ndarray:
@@ -190,7 +184,7 @@ def _refusal(problems: list[Problem]) -> SimaccelError:
         nodes[problem.op_type, str(problem.error)].append(repr(problem.node))
     lines = [f"{len(problems)} part{'s' * (len(problems) > 1)} of it cannot run"]
     for (op_type, reason), names in nodes.items():
-        lines.append(f"  {op_type} {_few(names)}: {reason}")
+        lines.append(f"  {op_type} {first_few(names, _NAMES_SHOWN)}: {reason}")
     unsupported = any(isinstance(problem.error, UnsupportedError) for problem in problems)
     refusal = (UnsupportedError if unsupported else WorkloadError)("\n".join(lines))
     refusal.__cause__ = problems[0].error.__cause__
